@@ -1,0 +1,11 @@
+// Whether cached code multiplies in fp8. docs/cache.md describes the reports.
+#pragma once
+
+#include "cache/Store.h"
+
+namespace kiln {
+
+nlohmann::json reportFp8(const Entry &entry, const std::string &path);
+nlohmann::json reportFp8(const Store &store);
+
+} // namespace kiln

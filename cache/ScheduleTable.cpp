@@ -1,0 +1,106 @@
+#include "cache/ScheduleTable.h"
+
+#include <algorithm>
+
+#include "cache/Files.h"
+
+namespace kiln {
+namespace {
+
+using Json = nlohmann::json;
+
+void checkCondition(const std::string &name, const Json &condition) {
+  if (!condition.is_object())
+    return;
+  if (condition.size() != 1 || !(condition.value("at_most", Json()).is_number() ||
+                                 condition.value("only", Json()).is_array()))
+    throw std::runtime_error("the condition on \"" + name +
+                             R"(" must be a value, {"at_most": number} or {"only": [values]})");
+}
+
+bool namesTargets(const Json &target) {
+  return target.is_string() ||
+         (target.is_array() && std::ranges::all_of(target, std::mem_fn(&Json::is_string)));
+}
+
+void checkRows(const Json &rows, bool inGroup);
+
+void checkRow(const Json &row, bool inGroup) {
+  if (!row.is_object() || (row.contains("target") ? !namesTargets(row["target"]) : !inGroup))
+    throw std::runtime_error("each row must be an object that names a \"target\"");
+  for (const auto &field : row.items()) {
+    const std::string &name = field.key();
+    if (name == "target" || name == "rows")
+      continue;
+    if (name != "when" && name != "constants" && name != "schedule")
+      throw std::runtime_error("a row has the unknown field \"" + name + '"');
+    if (!field.value().is_object())
+      throw std::runtime_error("a row's \"" + name + "\" must be an object");
+    if (name != "when" && row.contains("rows"))
+      throw std::runtime_error("a group of rows cannot have its own \"" + name + '"');
+  }
+  const Json when = row.value("when", Json::object());
+  for (const auto &condition : when.items())
+    checkCondition(condition.key(), condition.value());
+  if (row.contains("rows"))
+    checkRows(row["rows"], true);
+}
+
+void checkRows(const Json &rows, bool inGroup) {
+  if (!rows.is_array())
+    throw std::runtime_error("a schedule table, like a group's \"rows\", must be a list of rows");
+  for (const Json &row : rows)
+    checkRow(row, inGroup);
+}
+
+Json parseTable(const SourceFile &table) {
+  try {
+    Json rows = fromText(table.text);
+    checkRows(rows, false);
+    return rows;
+  } catch (const std::exception &error) {
+    throw SourceError(table.path + ": " + error.what());
+  }
+}
+
+bool meets(const Json &constant, const Json &condition) {
+  if (condition.contains("at_most"))
+    return constant.is_number() && constant <= condition["at_most"];
+  if (!condition.contains("only"))
+    return constant == condition;
+  const Json &allowed = condition["only"];
+  const auto isAllowed = [&](const Json &item) {
+    return std::find(allowed.begin(), allowed.end(), item) != allowed.end();
+  };
+  return constant.is_array() ? std::all_of(constant.begin(), constant.end(), isAllowed)
+                             : isAllowed(constant);
+}
+
+bool suits(const Json &row, const Variant &variant) {
+  const Json when = row.value("when", Json::object());
+  for (const auto &condition : when.items())
+    if (variant.constants.contains(condition.key()) &&
+        !meets(variant.constants[condition.key()], condition.value()))
+      return false;
+  const Json targets = row.value("target", Json(variant.target));
+  return std::ranges::count(targets, Json(variant.target)) > 0; // A string is its own one item.
+}
+
+Json chooseRow(const Json &rows, const Variant &variant) {
+  for (const Json &row : rows) {
+    if (!suits(row, variant))
+      continue;
+    if (Json chosen = row.contains("rows") ? chooseRow(row["rows"], variant) : row;
+        !chosen.is_null())
+      return chosen;
+  }
+  return {};
+}
+
+} // namespace
+
+Json scheduleRowFor(const Variant &variant, const SourceFile &table) {
+  return chooseRow(parseTable(table), variant);
+}
+
+} // namespace kiln
