@@ -1,0 +1,20 @@
+// From LLVM IR to what the CUDA driver loads.
+#pragma once
+
+#include "cache/Image.h"
+#include "compiler/Codegen/BackEnd.h"
+#include "compiler/Target.h"
+
+namespace kiln {
+
+BackEnd ptxBackEnd(const Target &target);
+
+/// Assembles the image's kernel.ptx with the NVRTC library at `nvrtcPath`, and makes kernel.cubin
+/// the loadable. If that fails the image gains a warning, and the driver is left to assemble.
+void assemblePtx(Image &image, const Target &target, const std::string &nvrtcPath);
+
+/// Notes what `ptxas -v` said: each kernel's registers and spills, and a warning for whatever
+/// makes a kernel slower than its schedule promises.
+void readAssemblerLog(Image &image, llvm::StringRef log);
+
+} // namespace kiln

@@ -1,0 +1,41 @@
+#include "compiler/Dialect/Pipe/Pipe.h"
+
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace kiln::pipe;
+
+#include "compiler/Dialect/Pipe/PipeDialect.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "compiler/Dialect/Pipe/PipeAttrs.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "compiler/Dialect/Pipe/PipeTypes.cpp.inc"
+#define GET_OP_CLASSES
+#include "compiler/Dialect/Pipe/PipeOps.cpp.inc"
+
+void PipeDialect::initialize() {
+  addAttributes<SpreadAttr>();
+  addTypes<
+#define GET_TYPEDEF_LIST
+#include "compiler/Dialect/Pipe/PipeTypes.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "compiler/Dialect/Pipe/PipeOps.cpp.inc"
+      >();
+}
+
+RankedTensorType kiln::pipe::tileOf(Value value) {
+  return TypeSwitch<Type, RankedTensorType>(value.getType())
+      .Case<RingType, SlotType, SharedType, PendingType>([](auto type) { return type.getTile(); })
+      .Default([](Type type) { return cast<RankedTensorType>(type); });
+}
+
+MmaOp AwaitOp::getMma() { return getPending().getDefiningOp<MmaOp>(); }
+
+LogicalResult AwaitOp::verify() {
+  if (!getMma() || getMma()->getBlock() != (*this)->getBlock())
+    return emitOpError("must be in the block that started the dot");
+  return success();
+}

@@ -1,0 +1,225 @@
+include "compiler/Dialect/Pipe/Pipe.td"
+
+// `offset` and `barriers` are places in shared memory, in bytes, absent until it is allocated.
+
+//===- Roles --------------------------------------------------------------------------------===//
+
+def Pipe_RoleOp : Pipe_Op<"role", [SingleBlock, NoTerminator]> {
+  let summary = "a program that runs beside the kernel's other roles";
+  let description = [{
+    The workers are the threads that hold tiles. Every other role is a single warp.
+
+    ```mlir
+    pipe.role "workers" workers { ... }
+    ```
+  }];
+  let arguments = (ins StrAttr:$name, UnitAttr:$workers);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$name (`workers` $workers^)? $region attr-dict";
+}
+
+def Pipe_NextTicketOp : Pipe_Op<"next_ticket"> {
+  let summary = "this block's first ticket, or the one after `previous`";
+  let arguments = (ins Optional<I32>:$previous);
+  let results = (outs I32:$result);
+  let assemblyFormat = "(`after` $previous^)? attr-dict";
+}
+
+def Pipe_BarrierOp : Pipe_Op<"barrier"> {
+  let summary = "waits for all workers; with `fence`, dots too see what they wrote before it";
+  let arguments = (ins UnitAttr:$fence);
+  let assemblyFormat = "(`fence` $fence^)? attr-dict";
+}
+
+def Pipe_TakeTurnOp : Pipe_Op<"take_turn"> {
+  let summary = "waits until the warpgroup before this one passes the turn";
+  let assemblyFormat = "attr-dict";
+}
+
+def Pipe_PassTurnOp : Pipe_Op<"pass_turn"> {
+  let summary = "lets the next warpgroup take its turn";
+  let assemblyFormat = "attr-dict";
+}
+
+//===- Mailboxes ----------------------------------------------------------------------------===//
+
+def Pipe_MailboxOp : Pipe_Op<"mailbox", [MemoryEffects<[MemAlloc]>]> {
+  let summary = "declares a mailbox, for messages of up to `length` scalars";
+  let arguments = (ins I32Attr:$length, OptionalAttr<I32Attr>:$offset);
+  let results = (outs Pipe_Mailbox:$result);
+  let assemblyFormat = "$length attr-dict";
+}
+
+def Pipe_SendOp : Pipe_Op<"send"> {
+  let summary = "posts a message, or its first scalars, in a mailbox that is new or drained";
+  let arguments = (ins Pipe_Mailbox:$mailbox, Variadic<Tile_Scalar>:$message);
+  let assemblyFormat = "$mailbox `,` $message attr-dict `:` type($message)";
+}
+
+def Pipe_ReceiveOp : Pipe_Op<"receive"> {
+  let summary = "waits for the next message; each role that receives gets every message";
+  let arguments = (ins Pipe_Mailbox:$mailbox);
+  let results = (outs Variadic<Tile_Scalar>:$message);
+  let assemblyFormat = "$mailbox attr-dict `:` type($message)";
+}
+
+def Pipe_DrainOp : Pipe_Op<"drain"> {
+  let summary = "waits until every receiver has the last message";
+  let arguments = (ins Pipe_Mailbox:$mailbox);
+  let assemblyFormat = "$mailbox attr-dict";
+}
+
+//===- Rings --------------------------------------------------------------------------------===//
+
+def Pipe_RingOp : Pipe_Op<"ring", [MemoryEffects<[MemAlloc]>]> {
+  let summary = "declares a ring of `depth` slots; with no depth, allocation chooses one";
+  let description = [{
+    What is fetched into a ring with a `staging` ring lands in that one, and `pipe.relay` brings its
+    transpose here.
+  }];
+  let arguments = (ins Optional<Pipe_Ring>:$staging, OptionalAttr<I32Attr>:$depth,
+                       OptionalAttr<I32Attr>:$offset, OptionalAttr<I32Attr>:$barriers);
+  let results = (outs Pipe_Ring:$result);
+  let assemblyFormat = [{
+    (`depth` $depth^)? (`via` $staging^ `:` qualified(type($staging)))? attr-dict
+    `:` qualified(type($result))
+  }];
+}
+
+defvar Pipe_Place = !con((ins Tile_View:$view), Tile_Access);
+defvar Pipe_PlaceFormat = !strconcat(Tile_AccessFormat, "`:` qualified(type($view))");
+
+def Pipe_SlotOfRing : TypesMatchWith<"a slot of the ring", "ring", "result",
+    "SlotType::get($_self.getContext(), ::llvm::cast<RingType>($_self).getTile())">;
+
+def Pipe_FetchOp : Pipe_Op<"fetch", [AttrSizedOperandSegments, Pipe_SlotOfRing]> {
+  let summary = "a `tile.load` into a ring, rounded to its type; roles make it a fill and an acquire";
+  let description = [{
+    With `bulk`, its rows are aligned, and can move many bytes at a time.
+  }];
+  let arguments = !con((ins Pipe_Ring:$ring, UnitAttr:$bulk), Pipe_Place);
+  let results = (outs Pipe_Slot:$result);
+  let assemblyFormat = !strconcat("$ring `,` ", Pipe_PlaceFormat, " `,` qualified(type($ring))");
+}
+
+def Pipe_FillOp : Pipe_Op<"fill", [AttrSizedOperandSegments]> {
+  let summary = "waits until the ring's next slot is free, and starts a load into it";
+  let arguments = !con((ins Pipe_Ring:$ring, UnitAttr:$bulk), Pipe_Place);
+  let assemblyFormat = !strconcat("$ring `,` ", Pipe_PlaceFormat, " `,` qualified(type($ring))");
+}
+
+def Pipe_LandOp : Pipe_Op<"land"> {
+  let summary = "with no roles, waits until this thread's part of the ring's last fill is there";
+  let description = [{
+    Workers that fill their own rings wait for nothing in a fill or an acquire. Barriers do that:
+    one before each fill, and one between this and the acquire.
+  }];
+  let arguments = (ins Pipe_Ring:$ring);
+  let assemblyFormat = "$ring attr-dict `:` qualified(type($ring))";
+}
+
+def Pipe_RelayOp : Pipe_Op<"relay"> {
+  let summary = "one warp's part in transposing a staged tile into the ring's next slot";
+  let description = [{
+    It waits for both slots, and hands both on. The staged rows come to lie in the order in which a
+    dot takes the columns of a left operand in registers, so only such a dot may read the result.
+  }];
+  let arguments = (ins Pipe_Ring:$ring, I32Attr:$part);
+  let assemblyFormat = "$ring `part` $part attr-dict `:` qualified(type($ring))";
+}
+
+def Pipe_AcquireOp : Pipe_Op<"acquire", [Pipe_SlotOfRing]> {
+  let summary = "waits until the ring's next slot is full";
+  let arguments = (ins Pipe_Ring:$ring);
+  let results = (outs Pipe_Slot:$result);
+  let assemblyFormat = "$ring attr-dict `:` qualified(type($ring))";
+}
+
+def Pipe_ReleaseOp : Pipe_Op<"release"> {
+  let summary = "gives a slot back to its ring";
+  let arguments = (ins Pipe_Slot:$slot);
+  let assemblyFormat = "$slot attr-dict `:` qualified(type($slot))";
+}
+
+//===- Between registers and shared memory --------------------------------------------------===//
+
+def Pipe_ShareOp : Pipe_Op<"share"> {
+  let summary = "writes a tile to shared memory; needs a barrier on either side";
+  let arguments = (ins Tile_Tile:$source, OptionalAttr<I32Attr>:$offset);
+  let results = (outs Pipe_Shared:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `->` qualified(type($result))";
+}
+
+def Pipe_ReadOp : Pipe_Op<"read", [MemoryEffects<[MemRead]>]> {
+  let summary = "reads a tile in shared memory, or its transpose, into any layout";
+  let arguments = (ins AnyTypeOf<[Pipe_Slot, Pipe_Shared]>:$source, UnitAttr:$transposed);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = [{
+    $source (`transposed` $transposed^)? attr-dict `:` type($source) `->` type($result)
+  }];
+}
+
+def Pipe_BulkStoreOp : Pipe_Op<"bulk_store", [AttrSizedOperandSegments]> {
+  let summary = "a `tile.store` by way of shared memory, `columns` columns at a time";
+  let arguments = !con((ins Tile_Matrix:$value, OptionalAttr<I32Attr>:$columns,
+                            OptionalAttr<I32Attr>:$offset, Arg<Tile_View, "", [MemWrite]>:$view),
+                       Tile_Access);
+  let assemblyFormat = !strconcat("$value `,` ", Pipe_PlaceFormat, " `,` type($value)");
+}
+
+def Pipe_FoldOp : Pipe_Op<"fold", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "part of a reduction: folds those digits of an axis that the result's layout lacks";
+  let description = [{
+    Keeping `4 by 1` of `<16, 4 by 1, 2>` leaves each thread the sum of its own columns:
+
+    ```mlir
+    %sums = pipe.fold sum %x axis 1 : tensor<128x128xf32, [#rows, #pipe.spread<16, 4 by 1, 2>]>
+                                   -> tensor<128x4xf32, [#rows, #pipe.spread<4 by 1>]>
+    ```
+  }];
+  let arguments = (ins Tile_Combiner:$combiner, Tile_Matrix:$source, I32Attr:$axis);
+  let results = (outs Tile_Matrix:$result);
+  let assemblyFormat = [{
+    $combiner $source `axis` $axis attr-dict `:` type($source) `->` type($result)
+  }];
+}
+
+//===- Dots ---------------------------------------------------------------------------------===//
+
+def Pipe_MmaOp : Pipe_Op<"mma"> {
+  let summary = "starts a `tile.dot` on the tensor cores, which read its operands until it ends";
+  let description = [{
+    ```mlir
+    %0 = pipe.mma %a, %b transposed : !pipe.slot<tensor<128x64xbf16>>,
+        !pipe.slot<tensor<80x64xbf16>> -> !pipe.pending<tensor<128x80xf32>>
+    ```
+  }];
+  let arguments = (ins AnyTypeOf<[Tile_Matrix, Pipe_Slot, Pipe_Shared]>:$lhs,
+                       AnyTypeOf<[Pipe_Slot, Pipe_Shared]>:$rhs, Optional<Tile_Matrix>:$acc,
+                       UnitAttr:$lhs_transposed, UnitAttr:$rhs_transposed,
+                       DefaultValuedAttr<I32Attr, "0">:$stage);
+  let results = (outs Pipe_Pending:$result);
+  let assemblyFormat = [{
+    $lhs (`transposed` $lhs_transposed^)? `,` $rhs (`transposed` $rhs_transposed^)? (`,` $acc^)?
+    attr-dict `:` type($lhs) `,` type($rhs) (`,` type($acc)^)? `->` qualified(type($result))
+  }];
+}
+
+def Pipe_AwaitOp : Pipe_Op<"await", [TypesMatchWith<"the pending tile", "pending", "result",
+    "::llvm::cast<PendingType>($_self).getTile()">]> {
+  let summary = "waits for a `pipe.mma` of the same block; dots end in the order they start";
+  let description = [{
+    With a `promotion`, which is a factor and a total, it gives `fma(product, factor, total)`. The
+    product then never needs to be whole, and a target may compute it a part at a time.
+  }];
+  let arguments = (ins Pipe_Pending:$pending, Variadic<Tile_Matrix>:$promotion);
+  let results = (outs Tile_Matrix:$result);
+  let assemblyFormat = [{
+    $pending (`promote` `(` $promotion^ `:` type($promotion) `)`)? attr-dict
+    `:` qualified(type($pending))
+  }];
+  let extraClassDeclaration = [{
+    MmaOp getMma();
+  }];
+  let hasVerifier = 1;
+}

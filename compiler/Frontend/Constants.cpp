@@ -1,0 +1,118 @@
+#include "compiler/Frontend/Constants.h"
+
+#include "llvm/ADT/SetVector.h"
+
+#include <cmath>
+
+using namespace mlir;
+using nlohmann::json;
+
+namespace kiln::frontend {
+
+bool isName(const ast::Expr *annotation, StringRef text) {
+  const auto *name = annotation ? std::get_if<ast::Name>(&annotation->node) : nullptr;
+  return name && name->text == text;
+}
+
+bool isHook(const ast::Parameter &parameter) { return isName(parameter.annotation, "Hook"); }
+
+bool isConstant(const ast::Parameter &parameter) {
+  return isHook(parameter) || isName(parameter.annotation, "const");
+}
+
+/// What JSON cannot hold, such as a function, stays as it was asked for.
+static json toJson(const Object &constant, const json &request) {
+  if (constant.is<bool>())
+    return constant.get<bool>();
+  if (constant.is<int64_t>())
+    return constant.get<int64_t>();
+  if (constant.is<double>() && std::isfinite(constant.get<double>()))
+    return constant.get<double>();
+  return constant.is<Type>() ? json(spell(constant.get<Type>())) : request;
+}
+
+static void checkHook(Emitter &e, StringRef name, const Object &value) {
+  auto isItem = [](const Object &item) { return signatureOf(item) || item.is<Method, Record>(); };
+  if (!isItem(value) && !value.is<Tuple, None>())
+    e.fail("hook '{0}' must be a function, a record class, a tuple of those or None, not {1}", name,
+           describe(value));
+  if (value.is<Tuple>())
+    for (const Object &item : value.parts())
+      if (!isItem(item))
+        e.fail("hook '{0}' may list only functions and record classes, not {1}", name,
+               describe(item));
+}
+
+Constants::Constants(Emitter &e, Evaluator &evaluator, const Scope &module,
+                     ArrayRef<const ast::Function *> kernels, const json &given)
+    : e(e), evaluator(evaluator), module(module), given(given) {
+  Location loc = kernels.front()->loc;
+  if (!given.is_object())
+    throw Mistake(loc, "constants must be a JSON object, not {0}", given.dump());
+  llvm::SetVector<StringRef> known;
+  for (const ast::Function *kernel : kernels)
+    for (const ast::Parameter &parameter : llvm::make_filter_range(kernel->parameters, isConstant))
+      known.insert(parameter.name);
+  for (const auto &item : given.items())
+    if (!known.contains(item.key()))
+      throw Mistake(loc, "unknown constant '{0}'; this file's kernels take {1}", item.key(),
+                    known.empty() ? "none" : llvm::join(known, ", "));
+}
+
+Variables Constants::bind(const ast::Function &kernel) {
+  Variables values;
+  for (const ast::Parameter &parameter : llvm::make_filter_range(kernel.parameters, isConstant))
+    values.emplace(parameter.name, resolve(parameter, values));
+  return values;
+}
+
+Object Constants::resolve(const ast::Parameter &parameter, const Variables &earlier) {
+  std::string name = parameter.name.str(), defaultText = parameter.defaultText.str();
+  e.setLoc(parameter.loc);
+  // The default's own text selects it, so that resolved constants can always be given again.
+  json request = given.value(name, json(defaultText));
+  bool isDefault = parameter.defaultValue && request == defaultText;
+  if (!isDefault && !given.contains(name))
+    e.fail("constant '{0}' has no default, and the caller gave it no value", name);
+  Object value = isDefault ? evaluator.evaluateConstant(*parameter.defaultValue, earlier, module)
+                           : fromJson(parameter, request);
+  if (isHook(parameter))
+    checkHook(e, name, value);
+
+  json compiled = toJson(value, request);
+  if (resolved.value(name, compiled) != compiled)
+    e.fail("constant '{0}' is {1} here, but {2} in an earlier kernel; the kernels of a file share "
+           "their constants, so rename one",
+           name, compiled.dump(), resolved[name].dump());
+  resolved[name] = compiled;
+  return value;
+}
+
+Object Constants::fromJson(const ast::Parameter &parameter, const json &value) const {
+  StringRef name = parameter.name;
+  if (value.is_boolean())
+    return value.get<bool>();
+  if (value.is_number_float())
+    return value.get<double>();
+  if (value.is_number_unsigned() && value.get<uint64_t>() > INT64_MAX)
+    e.fail("constant '{0}' is {1}, which does not fit in 64 bits", name, value.dump());
+  if (value.is_number_integer())
+    return value.get<int64_t>();
+  if (value.is_string()) {
+    const auto &text = value.get_ref<const std::string &>();
+    if (const Object *named = evaluator.find(module, text))
+      return *named;
+    e.fail("constant '{0}' is '{1}', which this file neither defines nor imports", name, text);
+  }
+
+  if (!isHook(parameter))
+    e.fail("constant '{0}' must be a number, a bool or a name, not {1}", name, value.dump());
+  if (!value.is_array() || !llvm::all_of(value, std::mem_fn(&json::is_string)))
+    e.fail("hook '{0}' must be a name or a list of names, not {1}", name, value.dump());
+  Tuple hooks;
+  for (const json &item : value)
+    hooks.items.push_back(fromJson(parameter, item));
+  return hooks;
+}
+
+} // namespace kiln::frontend

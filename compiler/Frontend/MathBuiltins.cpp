@@ -1,0 +1,177 @@
+#include "compiler/Frontend/Arithmetic.h"
+#include "compiler/Frontend/Builtins.h"
+#include "compiler/Frontend/Fold.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+
+#include <cmath>
+#include <numbers>
+
+using namespace mlir;
+
+namespace kiln::frontend {
+
+static bool allLiterals(ArrayRef<Object> objects) {
+  return llvm::all_of(objects, std::mem_fn(&Object::isLiteral));
+}
+
+template <Operator op>
+static Object applyOperator(Emitter &e, const Objects &args) {
+  return binary(e, op, args[0], args[1]);
+}
+
+/// A function that is computed in f32 and then rounded to its operand's float type.
+static Object transcendental(Emitter &e, StringRef name, const Object &x,
+                             double (*onLiteral)(double), function_ref<Object(Value)> onF32) {
+  e.requireNumeric(name, x);
+  if (x.isLiteral())
+    return requireFinite(e.getLoc(), name, x, onLiteral(toFloat(x)));
+  return e.convert(onF32(e.convert(x, e.getF32Type())), e.computingDtype(x, Family::Float));
+}
+
+static Object sqrtOf(Emitter &e, const Objects &args) {
+  return transcendental(e, "sqrt", args[0], std::sqrt,
+                        [&](Value x) { return e.emit<math::SqrtOp>(x); });
+}
+
+static Object tanhOf(Emitter &e, const Objects &args) {
+  return transcendental(e, "tanh", args[0], std::tanh,
+                        [&](Value x) { return e.emit<math::TanhOp>(x); });
+}
+
+static Object exp2Of(Emitter &e, const Objects &args) {
+  return transcendental(e, "exp2", args[0], std::exp2,
+                        [&](Value x) { return e.emit<math::Exp2Op>(x); });
+}
+
+static Object log2Of(Emitter &e, const Objects &args) {
+  return transcendental(e, "log2", args[0], std::log2,
+                        [&](Value x) { return e.emit<math::Log2Op>(x); });
+}
+
+static Object expOf(Emitter &e, const Objects &args) {
+  return transcendental(e, "exp", args[0], std::exp, [&](Value x) {
+    return exp2Of(e, {binary(e, Operator::Multiply, x, std::numbers::log2e)});
+  });
+}
+
+static Object logOf(Emitter &e, const Objects &args) {
+  return transcendental(e, "log", args[0], std::log, [&](Value x) {
+    return binary(e, Operator::Multiply, log2Of(e, {x}), std::numbers::ln2);
+  });
+}
+
+static Object floorOf(Emitter &e, const Objects &args) {
+  const Object &x = args[0];
+  e.requireNumeric("floor", x);
+  if (familyOf(e.dtypeOf(x)) != Family::Float)
+    return x;
+  if (x.isLiteral())
+    return std::floor(toFloat(x));
+  return e.emit<math::FloorOp>(e.convert(x, e.computingDtype(x)));
+}
+
+static Object absOf(Emitter &e, const Objects &args) {
+  const Object &x = args[0];
+  e.requireNumeric("abs", x);
+  if (x.isLiteral())
+    return std::signbit(toFloat(x)) ? unary(e, ast::Unary::Kind::Minus, x) : x;
+  Family family = familyOf(e.dtypeOf(x));
+  if (family == Family::Bool)
+    return x;
+  return family == Family::Float ? e.emit<math::AbsFOp>(e.convert(x, e.computingDtype(x)))
+                                 : e.emit<math::AbsIOp>(x.get<Value>());
+}
+
+static Object fmaOf(Emitter &e, const Objects &args) {
+  e.requireNumeric("fma", args);
+  if (allLiterals(args))
+    return requireFinite(e.getLoc(), "fma", args,
+                         std::fma(toFloat(args[0]), toFloat(args[1]), toFloat(args[2])));
+  Type type = e.typeWith(e.commonShape(args), e.computingDtype(args, Family::Float));
+  Value a = e.coerce(args[0], type), b = e.coerce(args[1], type), c = e.coerce(args[2], type);
+  return e.emit<math::FmaOp>(a, b, c);
+}
+
+static Object where(Emitter &e, const Objects &args) {
+  e.requireNumeric("where", args);
+  const Object &mask = args[0];
+  if (!e.dtypeOf(mask).isInteger(1))
+    e.fail("'where' needs a bool condition, not {0}", describe(mask));
+  SmallVector<int64_t, 2> shape = e.commonShape(args);
+  Type type = e.typeWith(shape, e.commonDtype(ArrayRef(args).drop_front()));
+  if (mask.isLiteral()) {
+    const Object &chosen = args[isTruthy(mask) ? 1 : 2];
+    return allLiterals(args) ? chosen : e.coerce(chosen, type);
+  }
+  Value condition = e.broadcast(mask.get<Value>(), shape);
+  Value ifTrue = e.coerce(args[1], type), ifFalse = e.coerce(args[2], type);
+  return e.emit<arith::SelectOp>(condition, ifTrue, ifFalse);
+}
+
+template <tile::Combiner combiner>
+static Object reduce(Emitter &e, const Objects &args) {
+  constexpr bool kIsSum = combiner == tile::Combiner::Sum;
+  StringRef name = tile::stringifyCombiner(combiner);
+  const Object &x = args[0];
+  if (!kIsSum && !args[1].is<None>() && (args[1].is<Value, double>() || !x.isTile()))
+    e.fail("'{0}' reduces a tile along an axis; for two values, use {0}imum(a, b)", name);
+  if (x.shape().size() != 2)
+    e.fail("'{0}' needs a tile of rank 2, not {1}{2}", name, describe(x),
+           x.isTile() ? "; x[None, :] makes it one row" : "");
+  const auto *given = args[1].getIf<int64_t>();
+  if (!given || *given < -2 || *given > 1)
+    e.fail("'{0}' needs axis=0 or axis=1 (or -2 or -1), not {1}", name, describe(args[1]));
+  auto axis = static_cast<uint32_t>((*given + 2) % 2);
+
+  Type dtype = e.dtypeOf(x), wide = dtype;
+  if (dtype.getIntOrFloatBitWidth() < 32)
+    wide = isa<FloatType>(dtype) ? Type(e.getF32Type()) : e.getI32Type();
+  Value result = e.emit<tile::ReduceOp>(e.typeWith(x.shape()[1 - axis], wide), combiner,
+                                        e.convert(x, wide), axis);
+  return kIsSum ? result : e.convert(result, dtype);
+}
+
+static Object dot(Emitter &e, const Objects &args) {
+  const Object &a = args[0], &b = args[1], &acc = args[2];
+  for (const Object *operand : {&a, &b})
+    if (operand->shape().size() != 2 || familyOf(e.dtypeOf(*operand)) != Family::Float)
+      e.fail("'dot' needs float tiles of rank 2, not {0}", describe(*operand));
+  if (!tile::canMultiply(e.dtypeOf(a), e.dtypeOf(b)))
+    e.fail("'dot' needs operands of one dtype, not {0} and {1}; convert one with .to",
+           spell(e.dtypeOf(a)), spell(e.dtypeOf(b)));
+  if (a.shape()[1] != b.shape()[0])
+    e.fail("'dot' cannot multiply shapes {0} and {1}{2}", spell(a.shape()), spell(b.shape()),
+           a.shape()[1] == b.shape()[1] ? "; transpose the second with .T" : "");
+
+  Type type = e.typeWith({a.shape()[0], b.shape()[1]}, e.getF32Type());
+  Value start = acc.is<Value>() ? acc.get<Value>() : Value();
+  if (!acc.is<None>() && (!start || start.getType() != type))
+    e.fail("this dot's accumulator must be {0}, not {1}", describeValueOf(type), describe(acc));
+  return e.emit<tile::DotOp>(type, a.get<Value>(), b.get<Value>(), start);
+}
+
+ArrayRef<Builtin> mathBuiltins() {
+  static const std::vector<Builtin> builtins = {
+      {{"cdiv", {"a", "b"}}, applyOperator<Operator::CeilDivide>},
+      {{"maximum", {"a", "b"}}, applyOperator<Operator::Maximum>},
+      {{"minimum", {"a", "b"}}, applyOperator<Operator::Minimum>},
+      {{"sqrt", {"x"}}, sqrtOf},
+      {{"tanh", {"x"}}, tanhOf},
+      {{"exp2", {"x"}}, exp2Of},
+      {{"log2", {"x"}}, log2Of},
+      {{"exp", {"x"}}, expOf},
+      {{"log", {"x"}}, logOf},
+      {{"floor", {"x"}}, floorOf},
+      {{"abs", {"x"}}, absOf},
+      {{"fma", {"a", "b", "c"}}, fmaOf},
+      {{"where", {"mask", "a", "b"}}, where},
+      {{"max", {"x", "axis"}, {None{}}}, reduce<tile::Combiner::Max>},
+      {{"min", {"x", "axis"}, {None{}}}, reduce<tile::Combiner::Min>},
+      {{"sum", {"x", "axis"}, {None{}}}, reduce<tile::Combiner::Sum>},
+      {{"dot", {"a", "b", "acc"}, {None{}}}, dot},
+  };
+  return builtins;
+}
+
+} // namespace kiln::frontend

@@ -1,0 +1,106 @@
+#include "compiler/Frontend/Rules.h"
+
+#include "compiler/Frontend/Emitter.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace kiln::frontend {
+
+bool canHold(Type type, const Object &object) {
+  if (object.isLiteral())
+    return type.isIntOrFloat() && familyOf(object.dtype(type.getContext())) <= familyOf(type);
+  return object.is<Value>() && object.get<Value>().getType() == type;
+}
+
+StringRef adviceOnChange(const Object &from, const Object &to) {
+  if (!from.isNumeric() || !to.isNumeric())
+    return "only numbers and tiles can change at run time";
+  return from.shape() == to.shape() ? "give both one dtype with .to" : "give both one shape";
+}
+
+/// In the order of the source. A walk's callback must not throw, so checks loop over this instead.
+template <typename Op>
+static SmallVector<Op> collect(Block &block) {
+  SmallVector<Op> ops;
+  block.walk<WalkOrder::PreOrder>([&](Op op) { ops.push_back(op); });
+  return ops;
+}
+
+/// What `op` is in the source, if it reaches across rows; otherwise "".
+static StringRef crossingOfRows(Operation *op, int64_t rows) {
+  return llvm::TypeSwitch<Operation *, StringRef>(op)
+      .Case([](tile::LoadOp) { return "a load"; })
+      .Case([](tile::StoreOp) { return "a store"; })
+      .Case([](tile::DotOp) { return "a dot"; })
+      .Case([](tile::TransposeOp) { return "a transpose"; })
+      .Case<scf::ForOp, tile::TicketsOp>([](auto) { return "a loop"; })
+      .Case([](tile::ReduceOp reduce) {
+        return reduce.getAxis() == 0 ? "a reduction along axis 0" : "";
+      })
+      .Case([&](tile::AnyRowOp any) {
+        return any.getRows().getType().getDimSize(0) == rows ? ""
+                                                             : "a branch on another number of rows";
+      })
+      .Default(StringRef());
+}
+
+void checkRowWise(Block &side, int64_t rows, Location branch) {
+  DenseSet<Value> reduced; // What this side computes from its own reductions, one for each row.
+  for (Operation *op : collect<Operation *>(side)) {
+    StringRef what = crossingOfRows(op, rows);
+    if (isa<tile::ReduceOp>(op) ||
+        llvm::any_of(op->getOperands(), [&](Value value) { return reduced.contains(value); })) {
+      reduced.insert_range((isa<scf::YieldOp>(op) ? op->getParentOp() : op)->getResults());
+      if (auto expand = dyn_cast<tile::ExpandOp>(op); expand && expand.getAxis() == 0)
+        what = "a reduction's result that is turned into a row";
+    }
+    if (!what.empty())
+      throw Mistake(op->getLoc(), "a row-wise branch cannot hold {0}; move it out of the branch",
+                    what)
+          .withNote(branch, "this condition is a tile, so the branch is row-wise");
+  }
+}
+
+static void checkTickets(func::FuncOp kernel) {
+  SmallVector<tile::TicketsOp> loops = collect<tile::TicketsOp>(kernel.front());
+  if (loops.empty())
+    throw Mistake(kernel.getLoc(), "kernel '{0}' needs a loop 'for ticket in tickets(count):'",
+                  kernel.getName());
+  if (loops.size() > 1)
+    throw Mistake(loops[1].getLoc(), "a kernel has only one loop over tickets")
+        .withNote(loops[0].getLoc(), "the first is here");
+  if (loops[0]->getParentOp() != kernel)
+    throw Mistake(loops[0].getLoc(),
+                  "the loop over tickets cannot be inside a run-time branch or loop");
+}
+
+static void checkStores(func::FuncOp kernel) {
+  DenseMap<Value, Location> reads;
+  for (tile::LoadOp load : collect<tile::LoadOp>(kernel.front()))
+    reads.try_emplace(load.getView(), load.getLoc());
+
+  for (tile::StoreOp store : collect<tile::StoreOp>(kernel.front())) {
+    if (!store->getParentOfType<tile::TicketsOp>())
+      throw Mistake(store.getLoc(), "a store must be inside the loop over tickets");
+    if (auto read = reads.find(store.getView()); read != reads.end()) {
+      unsigned place = cast<BlockArgument>(read->first).getArgNumber();
+      throw Mistake(store.getLoc(), "a kernel may read '{0}' or write it, but not both",
+                    kernel.getArgAttrOfType<StringAttr>(place, tile::kNameAttr).getValue())
+          .withNote(read->second, "it is read here");
+    }
+  }
+}
+
+void checkKernel(func::FuncOp kernel) {
+  checkTickets(kernel);
+  checkStores(kernel);
+  for (tile::SkipUnlessOp skip : collect<tile::SkipUnlessOp>(kernel.front()))
+    if (!isa<scf::ForOp>(skip->getParentOp()))
+      throw Mistake(
+          skip.getLoc(),
+          "'skip_unless' must be directly in the body of a range loop or of the loop over tickets");
+}
+
+} // namespace kiln::frontend

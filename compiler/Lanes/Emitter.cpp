@@ -1,0 +1,101 @@
+#include "compiler/Lanes/Emitter.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace kiln::pipe;
+
+namespace kiln::lanes {
+
+static Int sharedMemoryOf(ImplicitLocOpBuilder &b, ModuleOp module) {
+  constexpr StringLiteral kName = "kiln$shared";
+  constexpr int kAlignment = 1024; // The period of the widest swizzle.
+  auto memory = module.lookupSymbol<LLVM::GlobalOp>(kName);
+  if (!memory) {
+    auto top = ImplicitLocOpBuilder::atBlockBegin(module.getLoc(), module.getBody());
+    memory = LLVM::GlobalOp::create(top, LLVM::LLVMArrayType::get(b.getI8Type(), 0),
+                                    /*isConstant=*/false, LLVM::Linkage::External, kName,
+                                    Attribute(), kAlignment, kSharedSpace);
+  }
+  return {b, LLVM::PtrToIntOp::create(b, b.getI32Type(), LLVM::AddressOfOp::create(b, memory))};
+}
+
+Emitter::Emitter(Machine &machine, func::FuncOp kernel, int otherWarps)
+    : machine(machine), b(machine.b), kernel(kernel),
+      function(machine.beginKernel(kernel.getName())), launch(describeKernel(kernel)),
+      arguments(b, function.getArgument(0), kGlobalSpace), warpgroups(warpgroupsOf(kernel)),
+      sharedBase(sharedMemoryOf(b, kernel->getParentOfType<ModuleOp>())),
+      lane(machine.thread() % machine.lanes),
+      warp(machine.uniform(machine.thread() / machine.lanes) - otherWarps) {
+  launch.threads = workers() + otherWarps * machine.lanes;
+  launch.sharedBytes = kernel->getAttrOfType<IntegerAttr>(kSharedBytesAttr).getInt();
+  if (kernel->hasAttr(kStridedTicketsAttr))
+    launch.ticketCounterOffset = -1;
+  for (BlockArgument argument : kernel.getArguments())
+    if (!isa<tile::ViewType>(argument.getType()))
+      define(argument, arguments.scalar(parameterOf(argument), argument.getType()));
+}
+
+void Emitter::finish() {
+  LLVM::ReturnOp::create(b, ValueRange());
+  machine.endKernel(function, launch.threads, launch.argumentBytes);
+  recordLaunch(function, launch);
+  kernel.erase();
+}
+
+Parameter &Emitter::parameterOf(Value argument) {
+  return launch.parameters[cast<BlockArgument>(argument).getArgNumber()];
+}
+
+Int Emitter::digitOf(Digit digit) const {
+  if (!digit.picksWarp())
+    return lane / digit.threadStride % digit.size;
+  Int count = warp / (digit.threadStride / machine.lanes);
+  bool isTop = digit.threadStride * digit.size == workers();
+  return isTop ? count : count % digit.size;
+}
+
+Int Emitter::firstPosition(SpreadAttr spread) const {
+  Int position = constant(0);
+  for (auto [index, digit] : llvm::enumerate(spread.getDigits()))
+    if (!digit.picksRegister())
+      position = position + digitOf(digit) * spread.weightOf(index);
+  return position;
+}
+
+SmallVector<Int> Emitter::positions(SpreadAttr spread) const {
+  Int first = firstPosition(spread);
+  return llvm::map_to_vector(spread.registerOffsets(), [&](int offset) { return first + offset; });
+}
+
+Int Emitter::holdsFirstCopy(ArrayRef<SpreadAttr> spreads) const {
+  Int first = constant(0);
+  int holders = 1;
+  for (SpreadAttr spread : spreads)
+    for (Digit digit : spread.getDigits())
+      if (!digit.picksRegister()) {
+        first = first + digitOf(digit) * digit.threadStride;
+        holders *= digit.size;
+      }
+  if (holders == workers())
+    return {b, 1, 1};
+  return first.equals(warp * machine.lanes + lane);
+}
+
+void Emitter::lowerBlock(Block &block) {
+  for (Operation &op : block.without_terminator()) {
+    b.setLoc(op.getLoc());
+    lowerOp(&op);
+  }
+}
+
+void Emitter::lowerOp(Operation *op) {
+  auto byOverload = [&](auto typed) { lower(*this, typed); };
+  TypeSwitch<Operation *>(op)
+      .Case<arith::ConstantOp, arith::AndIOp, scf::ForOp, scf::IfOp, scf::WhileOp>(byOverload)
+      .Case<tile::ArangeOp, tile::SplatOp, tile::ExpandOp, tile::BroadcastOp, tile::ReduceOp,
+            tile::AnyRowOp, tile::ExtentOp, tile::LoadOp, tile::StoreOp, FoldOp>(byOverload)
+      .Default([&](Operation *) { lowerElementwise(*this, op); });
+}
+
+} // namespace kiln::lanes

@@ -1,0 +1,115 @@
+// Lowering for a GPU walks a kernel once and writes a new function: the program of one thread. This
+// folder has the part that is the same for all of them.
+#pragma once
+
+#include "compiler/Codegen/Arguments.h"
+#include "compiler/Dialect/Pipe/Pipe.h"
+#include "compiler/Lanes/Machine.h"
+
+namespace kiln::lanes {
+
+/// The state that the lowerings of all ops share. Each value of the kernel becomes registers:
+///
+///     a scalar         itself; here and in tiles, fp8 is held as i8
+///     a tile           this thread's elements, in its layout's order
+///     a shared tile    its address
+///
+/// and for the rest, what its target chooses.
+class Emitter {
+public:
+  /// Begins the new function where the machine's builder stands. `otherWarps` come before the
+  /// workers.
+  Emitter(Machine &machine, mlir::func::FuncOp kernel, int otherWarps);
+  virtual ~Emitter() = default;
+
+  /// Lowers all of a block but its terminator.
+  void lowerBlock(mlir::Block &block);
+  /// Ends the function, which takes the kernel's place.
+  void finish();
+
+  Registers registers(mlir::Value value) const { return lowered.at(value); }
+  Int integer(mlir::Value scalar) const { return {b, registers(scalar).front()}; }
+  void define(mlir::Value value, mlir::ValueRange registers) { lowered[value] = registers; }
+
+  Int constant(int64_t value) const { return {b, value}; }
+  Int sharedAddress(mlir::IntegerAttr offset) const { return sharedBase + offset.getInt(); }
+  Parameter &parameterOf(mlir::Value argument);
+  Int extentOf(mlir::Value view, int axis) {
+    return {b, arguments.extent(parameterOf(view), axis)};
+  }
+
+  /// This thread's value of a digit that is the thread's to choose.
+  Int digitOf(pipe::Digit digit) const;
+  /// Where along an axis this thread's first element lies.
+  Int firstPosition(pipe::SpreadAttr spread) const;
+  /// Where along an axis each of its elements lies.
+  llvm::SmallVector<Int> positions(pipe::SpreadAttr spread) const;
+  /// Of the threads that these digits do not tell apart, whether this is the first.
+  Int holdsFirstCopy(llvm::ArrayRef<pipe::SpreadAttr> spreads) const;
+  int workers() const { return warpgroups * pipe::kWarpgroupWarps * machine.lanes; }
+
+  Machine &machine;
+  mlir::ImplicitLocOpBuilder &b;
+  mlir::func::FuncOp kernel;
+  mlir::LLVM::LLVMFuncOp function;
+  Kernel launch;
+  ArgumentReader arguments;
+  int warpgroups;
+  Int sharedBase;
+  Int lane;
+  Int warp; ///< Counted from the first worker.
+
+protected:
+  virtual void lowerOp(mlir::Operation *op);
+
+private:
+  llvm::DenseMap<mlir::Value, Registers> lowered;
+};
+
+// Arithmetic.cpp
+void lowerElementwise(Emitter &e, mlir::Operation *op);
+void lower(Emitter &e, mlir::arith::ConstantOp op);
+void lower(Emitter &e, mlir::arith::AndIOp op);
+void lower(Emitter &e, tile::ArangeOp op);
+void lower(Emitter &e, tile::SplatOp op);
+void lower(Emitter &e, tile::ExpandOp op);
+void lower(Emitter &e, tile::BroadcastOp op);
+void lower(Emitter &e, tile::ReduceOp op);
+void lower(Emitter &e, tile::AnyRowOp op);
+void lower(Emitter &e, pipe::FoldOp op);
+
+// Control.cpp
+void lower(Emitter &e, mlir::scf::ForOp op);
+void lower(Emitter &e, mlir::scf::IfOp op);
+void lower(Emitter &e, mlir::scf::WhileOp op);
+/// ptxas unrolls as if producers had as many registers as workers.
+void keepRolled(mlir::scf::ForOp loop);
+/// A rolled loop from zero that carries nothing.
+void emitLoop(Emitter &e, Int end, int step, llvm::function_ref<void(Int)> body);
+void emitIf(Emitter &e, Int condition, llvm::function_ref<void()> then,
+            llvm::function_ref<void()> otherwise = nullptr);
+
+/// The same, where both arms give values.
+Registers emitChoice(Emitter &e, Int condition, llvm::function_ref<Registers()> then,
+                     llvm::function_ref<Registers()> otherwise);
+
+// GlobalMemory.cpp
+void lower(Emitter &e, tile::ExtentOp op);
+void lower(Emitter &e, tile::LoadOp op);
+void lower(Emitter &e, tile::StoreOp op);
+
+/// An element of a view, or the part of its address that some axes contribute.
+struct Place {
+  Int address;
+  Int inside;
+};
+
+/// `from`, moved along one axis of the view to `offset` past the access's own index.
+Place step(Emitter &e, Place from, const tile::Access &access, int axis, mlir::Value offset);
+
+/// The place of each of this thread's elements of a tile whose axes are dealt out by `spreads`.
+/// Given only that of the rows, the place where each of its rows starts in the view.
+llvm::SmallVector<Place> locate(Emitter &e, const tile::Access &access,
+                                llvm::ArrayRef<pipe::SpreadAttr> spreads);
+
+} // namespace kiln::lanes

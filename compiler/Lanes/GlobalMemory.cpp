@@ -1,0 +1,96 @@
+// Loads and stores that each thread makes for itself, one element at a time.
+
+#include "compiler/Lanes/Emitter.h"
+
+using namespace mlir;
+using namespace kiln::pipe;
+
+namespace kiln::lanes {
+namespace {
+
+Place origin(Emitter &e, Value view) {
+  Value data = e.arguments.data(e.parameterOf(view));
+  return {Int(e.b, LLVM::PtrToIntOp::create(e.b, e.b.getI64Type(), data)), Int(e.b, 1, 1)};
+}
+
+/// Positive floats are in the order of their bits, and negative ones in the opposite order. NaN is
+/// passed over.
+void maximize(Emitter &e, Value value, Int address, Int active) {
+  Int bits(e.b, e.b.createOrFold<arith::BitcastOp>(e.b.getI32Type(), value));
+  if (value.getType().isF32()) {
+    active =
+        active & arith::CmpFOp::create(e.b, arith::CmpFPredicate::ORD, value, value).getResult();
+    e.machine.combine(LLVM::AtomicBinOp::umin, bits, address, active & (bits < 0));
+    active = active & (bits >= 0);
+  }
+  e.machine.combine(LLVM::AtomicBinOp::max, bits, address, active);
+}
+
+void write(Emitter &e, std::optional<tile::Combiner> combiner, Value value, Int address,
+           Int active) {
+  if (!combiner)
+    return e.machine.store(value, address, active);
+  if (combiner != tile::Combiner::Sum)
+    return maximize(e, value, address, active);
+  auto sum = value.getType().isF32() ? LLVM::AtomicBinOp::fadd : LLVM::AtomicBinOp::add;
+  e.machine.combine(sum, value, address, active);
+}
+
+} // namespace
+
+Place step(Emitter &e, Place from, const tile::Access &access, int axis, Value offset) {
+  Int index = e.integer(access.indices[axis]) + offset;
+  Int inside = from.inside & index.within(e.extentOf(access.view, axis));
+  if (ValueRange bounds = access.boundsOf(axis); !bounds.empty())
+    inside = inside & (index >= e.integer(bounds[0])) & (index < e.integer(bounds[1]));
+  Int stride(e.b, e.arguments.stride(e.parameterOf(access.view), axis));
+  int bytes = bytesOf(access.type().getElementType());
+  return {from.address + index.toI64() * (stride * bytes), inside};
+}
+
+SmallVector<Place> locate(Emitter &e, const tile::Access &access, ArrayRef<SpreadAttr> spreads) {
+  Place fixed = origin(e, access.view);
+  for (int axis : llvm::seq<int>(static_cast<int>(access.indices.size())))
+    if (!llvm::is_contained(access.axes, axis) && !llvm::is_contained(access.pickedAxes, axis))
+      fixed = step(e, fixed, access, axis, e.constant(0));
+
+  SmallVector<Place> places(access.picks.empty() ? 1 : e.registers(access.picks[0]).size(), fixed);
+  for (auto [axis, pick] : llvm::zip_equal(access.pickedAxes, access.picks))
+    for (auto [place, offset] : llvm::zip_equal(places, e.registers(pick)))
+      place = step(e, place, access, axis, offset);
+
+  for (auto [axis, spread] : llvm::zip(access.axes, spreads.drop_front(access.pickedRank()))) {
+    SmallVector<Int> positions = e.positions(spread);
+    SmallVector<Place> finer;
+    for (Place place : places)
+      for (Int position : positions)
+        finer.push_back(step(e, place, access, axis, position));
+    places = std::move(finer);
+  }
+  return places;
+}
+
+void lower(Emitter &e, tile::ExtentOp op) {
+  e.define(op, Value(e.extentOf(op.getView(), static_cast<int>(op.getAxis()))));
+}
+
+void lower(Emitter &e, tile::LoadOp op) {
+  Type type = getElementTypeOrSelf(op.getType());
+  e.define(op,
+           llvm::map_to_vector(locate(e, tile::Access::of(op), spreadsOf(op)), [&](Place place) {
+             return e.machine.load(type, place.address, place.inside);
+           }));
+}
+
+void lower(Emitter &e, tile::StoreOp op) {
+  SmallVector<SpreadAttr> spreads = spreadsOf(op.getValue());
+  Int first = e.holdsFirstCopy(spreads);
+  for (auto [element, place] :
+       llvm::zip_equal(e.registers(op.getValue()), locate(e, tile::Access::of(op), spreads)))
+    write(e, op.getCombiner(), element, place.address, place.inside & first);
+  // ptxas may branch around such stores. Unless the warp is seen to come together again, it takes
+  // the whole ticket loop for divergent, and moves every descriptor out of the uniform registers.
+  e.machine.syncWarp();
+}
+
+} // namespace kiln::lanes

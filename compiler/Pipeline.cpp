@@ -1,0 +1,129 @@
+// The whole compiler, in order. The front end has already specialised and inlined.
+
+#include "compiler/Pipeline.h"
+
+#include "compiler/Lockstep/Passes.h"
+#include "compiler/Targets/CPU/Passes.h"
+#include "compiler/Targets/Hopper/Passes.h"
+#include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
+#include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
+#include "mlir/Conversion/NVVMToLLVM/NVVMToLLVM.h"
+#include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/Transforms/Passes.h"
+
+using namespace mlir;
+
+namespace kiln {
+
+static void tidy(OpPassManager &kernels) {
+  kernels.addPass(createCanonicalizerPass());
+  kernels.addPass(createCSEPass());
+}
+
+static void skipMaskedWork(OpPassManager &kernels) {
+  kernels.addPass(createHoistInvariants()); // Intervals start from what is invariant.
+  kernels.addPass(createBypassMasks());
+  kernels.addPass(createBoundMaskedLoops());
+  kernels.addPass(createHoistInvariants());
+  tidy(kernels);
+}
+
+static void layOut(OpPassManager &kernels) {
+  tidy(kernels); // What now goes through rings needs no layout.
+  kernels.addPass(createAssignLayouts());
+  kernels.addPass(createDeferSums()); // Needs layouts, and loops that are still whole.
+  kernels.addPass(createReduceAcrossWarps());
+}
+
+static void convertLanesToLLVM(OpPassManager &pm) {
+  pm.addPass(createSCFToControlFlowPass());
+  pm.addPass(createConvertNVVMToLLVMPass());
+  pm.addPass(createConvertMathToLLVMPass());
+  pm.addPass(createArithToLLVMConversionPass());
+  pm.addPass(createConvertControlFlowToLLVMPass());
+}
+
+static void lowerForHopper(OpPassManager &pm) {
+  OpPassManager &kernels = pm.nest<func::FuncOp>();
+  kernels.addPass(createFactorBitMasks());
+  kernels.addPass(hopper::createFeedDots());
+  kernels.addPass(hopper::createUseBulkStores());
+  layOut(kernels);
+  kernels.addPass(createRotateLoops());
+  tidy(kernels);
+  kernels.addPass(createSinkAwaits());
+  kernels.addPass(createReleaseSlots()); // Releases follow awaits.
+  kernels.addPass(createTakeTurns());
+  kernels.addPass(createSplitRoles()); // The order of fetches is final.
+  tidy(kernels);
+  kernels.addPass(createSinkIndices()); // CSE would undo it.
+  kernels.addPass(hopper::createAllocateShared());
+  kernels.addPass(createPlaceBarriers());
+
+  pm.addPass(hopper::createLowerToLanes());
+  convertLanesToLLVM(pm);
+}
+
+static void lowerForLockstep(OpPassManager &pm) {
+  OpPassManager &kernels = pm.nest<func::FuncOp>();
+  kernels.addPass(createFactorBitMasks());
+  kernels.addPass(lockstep::createFeedDots());
+  layOut(kernels);
+  tidy(kernels);
+  kernels.addPass(lockstep::createAllocateShared());
+  kernels.addPass(lockstep::createStageFetches()); // Needs the rings' depths.
+  kernels.addPass(lockstep::createDrawTickets());
+  tidy(kernels);
+  kernels.addPass(createSinkIndices());
+  kernels.addPass(createPlaceBarriers());
+
+  pm.addPass(lockstep::createLowerToLanes());
+  convertLanesToLLVM(pm);
+}
+
+static void lowerForCpu(OpPassManager &pm) {
+  using namespace cpu;
+  OpPassManager &kernels = pm.nest<func::FuncOp>();
+  kernels.addPass(createWidenDots());
+  kernels.addPass(createCSEPass()); // Dots that share an operand widen it once.
+  kernels.addPass(createPlaceTiles());
+  kernels.addPass(createBindArguments()); // Scratch memory is sized from the buffers.
+  kernels.addPass(createVectorize());
+  kernels.addPass(createEmulateFloats()); // After fusion, which its many steps would defeat.
+  kernels.addPass(createExpandMath());    // Sees only f32.
+  kernels.addPass(createCSEPass());
+  pm.addPass(createConvertToLLVM());
+}
+
+void buildPipeline(OpPassManager &pm, Architecture architecture) {
+  skipMaskedWork(pm.nest<func::FuncOp>());
+  switch (architecture) {
+  case Architecture::Hopper:
+    return lowerForHopper(pm);
+  case Architecture::Ampere:
+  case Architecture::Cdna:
+    return lowerForLockstep(pm);
+  case Architecture::Cpu:
+    return lowerForCpu(pm);
+  }
+}
+
+void registerDialects(DialectRegistry &registry) {
+  registry.insert<tile::TileDialect, pipe::PipeDialect, cpu::CPUDialect, arith::ArithDialect,
+                  func::FuncDialect, LLVM::LLVMDialect, math::MathDialect, NVVM::NVVMDialect,
+                  ROCDL::ROCDLDialect, scf::SCFDialect, vector::VectorDialect>();
+}
+
+void registerPasses() {
+  registerCanonicalizerPass();
+  registerCSEPass();
+  kiln::registerTransformsPasses();
+  hopper::registerHopperPasses();
+  lockstep::registerLockstepPasses();
+  cpu::registerCPUPasses();
+}
+
+} // namespace kiln

@@ -1,0 +1,130 @@
+// sm_80 and its successors: `cp.async` fills rings, `ldmatrix` reads them, and `mma.sync`
+// multiplies 16 rows of 32 bytes by 8 columns.
+
+#include "compiler/Lockstep/Lowering/Emitter.h"
+#include "compiler/Targets/Nvidia/Machine.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace kiln::nvidia;
+using namespace kiln::pipe;
+
+namespace kiln::lockstep {
+namespace {
+
+constexpr int kDepthBytes = 32;
+
+class AmpereEmitter final : public Emitter {
+public:
+  using Emitter::Emitter;
+
+  Registers startCopies(Value, ArrayRef<Piece> pieces, int bytes) override {
+    // Only whole chunks can bypass the L1 cache.
+    std::string text = llvm::formatv("@$0 cp.async.{}.shared.global [$1], [$2], {}, $3;",
+                                     bytes == kChunkBytes ? "cg" : "ca", bytes);
+    for (const Piece &piece : pieces)
+      inlinePtx(b, text, {.reads = {piece.isOwn, piece.to, piece.from, piece.valid}});
+    return {};
+  }
+
+  void finishCopies(ValueRange) override { awaitChunkLoads(b); }
+
+  Registers leftOperand(MmaOp op, int strip, int depth) override {
+    RankedTensorType tile = tileOf(op.getLhs());
+    if (tile::isTile(op.getLhs()))
+      return operandOf(b, registers(op.getLhs()), static_cast<int>(tile.getDimSize(1)), strip,
+                       depth);
+    Buffer buffer(*this, tile, integer(op.getLhs()), firstRow(op) + lane % 16,
+                  lane / 16 * (kChunkBytes / bytesOf(tile)));
+    return loadMatrices(b, buffer.at(strip * kWarpgroupRows, depth), /*transposed=*/false);
+  }
+
+  /// Two registers for the first 8 columns, and two for the next.
+  Registers rightOperand(MmaOp op, int column, int depth) override {
+    RankedTensorType tile = tileOf(op.getRhs());
+    auto from = [&](Int down, Int across) {
+      return Buffer(*this, tile, integer(op.getRhs()), down, across);
+    };
+    if (op.getRhsTransposed()) {
+      Buffer buffer = from(lane / 16 * 8 + lane % 8, lane / 8 % 2 * (kChunkBytes / bytesOf(tile)));
+      return loadMatrices(b, buffer.at(column, depth), /*transposed=*/false);
+    }
+    if (!tile::isFp8(tile))
+      return loadMatrices(b, from(lane % 16, lane / 16 * 8).at(depth, column), /*transposed=*/true);
+    return sortBytes(
+        loadMatrices(b, from(lane, constant(0)).at(depth, column), /*transposed=*/true));
+  }
+
+  Registers multiply(MmaOp op, ValueRange left, ValueRange right, ValueRange sums) override {
+    RankedTensorType lhs = tileOf(op.getLhs());
+    std::string text =
+        llvm::formatv("mma.sync.aligned.m16n8k{}.row.col.f32.{}.{}.f32 {}, {}, {}, {};",
+                      kDepthBytes / bytesOf(lhs), tile::spell(lhs.getElementType()),
+                      tile::spell(tileOf(op.getRhs()).getElementType()), operandList(0, 4),
+                      operandList(4, 4), operandList(8, 2), operandList(10, 4));
+    SmallVector<Type> floats(4, b.getF32Type());
+    Registers results(sums);
+    for (size_t half : {0, 2}) {
+      std::array places{half, half + 1, half + 4, half + 5};
+      Registers reads(left);
+      llvm::append_range(reads, right.slice(half, 2));
+      for (size_t place : places)
+        reads.push_back(sums[place]);
+      for (auto [place, sum] :
+           llvm::zip_equal(places, inlinePtx(b, text, {.writes = floats, .reads = reads})))
+        results[place] = sum;
+    }
+    return results;
+  }
+
+private:
+  /// ldmatrix transposes pairs of bytes. So two words of lane `4 * g + t` hold four rows, the ones
+  /// that it holds of a left operand, but of columns 2g and 2g + 1, where it needs g and g + 8. In
+  /// each of two shuffles, half of the lanes offer their even column and half their odd one.
+  Registers sortBytes(ValueRange words) {
+    constexpr int kEven = 0x6420, kOdd = 0x7531;
+    Int offer = (lane < 16).select(constant(kEven), kOdd);
+    Int source = lane / 4 % 2 * 16 + lane / 8 * 4 + lane % 4, isEven = (lane / 4 % 2).equals(0);
+    Registers sorted(4);
+    for (size_t half : {0, 1}) {
+      ValueRange pair = words.slice(2 * half, 2);
+      Int first(b, readLane(b, pickBytes(b, pair, offer), source));
+      Int second(b, readLane(b, pickBytes(b, pair, offer ^ (kEven ^ kOdd)), source ^ 16));
+      sorted[half] = isEven.select(first, second);
+      sorted[half + 2] = isEven.select(second, first);
+    }
+    return sorted;
+  }
+};
+
+class Ampere final : public Hardware {
+  SmallVector<Digit> stripDigits() const override { return {{2}, {8, 4}}; }
+  SmallVector<Digit> columnDigits() const override { return {{4, 1}, {2}}; }
+  int columnStep() const override { return 16; }
+  int depthStep(int elementBytes) const override { return kDepthBytes / elementBytes; }
+  bool reordersFp8() const override { return true; }
+  int pieceBytes(int) const override { return kChunkBytes; }
+
+  /// ldmatrix reads one chunk from each of 8 successive rows.
+  int swizzle(int rowBit, int panelRowBytes, int) const override {
+    return (panelRowBytes << rowBit) / kLineBytes * kChunkBytes % panelRowBytes;
+  }
+
+  std::unique_ptr<Machine> machine(ImplicitLocOpBuilder &b) const override {
+    return std::make_unique<PtxMachine>(b);
+  }
+
+  std::unique_ptr<Emitter> emitter(Machine &machine, func::FuncOp kernel) const override {
+    return std::make_unique<AmpereEmitter>(machine, kernel);
+  }
+};
+
+} // namespace
+
+const Hardware &ampere() {
+  static const Ampere hardware;
+  return hardware;
+}
+
+} // namespace kiln::lockstep

@@ -1,0 +1,91 @@
+#include "compiler/Targets/CPU/Matrices.h"
+
+#include "compiler/Targets/CPU/Loops.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
+
+using namespace mlir;
+
+namespace kiln::cpu {
+
+// A block of the result stays in registers while the whole depth is summed. Each step loads one row
+// of `rhs` and adds it to every row of the block, times that row's element of `lhs`:
+//
+//                   r0    r1      <- a row of rhs: two registers of 16, or four of 32
+//        lhs  a0  [ a0r0  a0r1 ]
+//             ..  [  ..    ..  ]     six rows: 12 or 24 sums, enough to hide an FMA's latency
+//             a5  [ a5r0  a5r1 ]
+//
+// Blocks go down before they go across, so that their columns of `rhs` stay in the nearest cache.
+void emitDot(ImplicitLocOpBuilder &b, const Processor &processor, const Buffer &lhs,
+             const Buffer &rhs, const std::optional<Buffer> &addend, const Buffer &result) {
+  constexpr int64_t kBlockRows = 6;
+  const int64_t lanes = processor.lanes, blockVectors = processor.registers / 8;
+  const auto type = VectorType::get(lanes, b.getF32Type());
+
+  auto emitBlock = [&](Term top, int64_t rows, Term left, int64_t vectors) {
+    auto rowOf = [&](int64_t sum) { return top + sum / vectors; };
+    auto columnOf = [&](int64_t sum) { return left + sum % vectors * lanes; };
+
+    Values sums;
+    for (int64_t sum : llvm::seq(rows * vectors))
+      sums.push_back(addend ? addend->loadVector(rowOf(sum), columnOf(sum)) : constant(b, type, 0));
+    sums = accumulate(b, lhs.width(), 1, sums, [&](Term depth, ValueRange partial) {
+      Values across, next;
+      for (int64_t vector : llvm::seq(vectors))
+        across.push_back(rhs.loadVector(depth, columnOf(vector)));
+      for (int64_t row : llvm::seq(rows)) {
+        Value factor = vector::BroadcastOp::create(b, type, lhs.loadScalar(top + row, depth));
+        for (Value vector : across)
+          next.push_back(vector::FMAOp::create(b, factor, vector, partial[next.size()]));
+      }
+      return next;
+    });
+    for (int64_t sum : llvm::seq(rows * vectors))
+      result.store({b, sums[sum]}, rowOf(sum), columnOf(sum));
+  };
+
+  forEachBlock(b, result.width(), blockVectors * lanes, [&](Term left, int64_t columns) {
+    forEachBlock(b, result.height(), kBlockRows, [&](Term top, int64_t rows) {
+      emitBlock(top, rows, left, llvm::divideCeilSigned(columns, lanes));
+    });
+  });
+}
+
+// Interleaving the upper half of a square's rows with the lower half moves the top bit of each
+// element's row to the bottom of its column, and the other way round. After as many rounds as a
+// lane's number has bits, rows and columns have changed places:
+//
+//   a b c d      a i b j      a e i m
+//   e f g h  ->  c k d l  ->  b f j n
+//   i j k l      e m f n      c g k o
+//   m n o p      g o h p      d h l p
+static Values transposeSquare(ImplicitLocOpBuilder &b, Values rows) {
+  const int64_t size = std::ssize(rows), half = size / 2;
+  for (int64_t round = 1; round < size; round *= 2) {
+    Values next;
+    for (int64_t row : llvm::seq(size)) {
+      SmallVector<int64_t> picks;
+      for (int64_t lane : llvm::seq(size))
+        picks.push_back(row % 2 * half + lane / 2 + lane % 2 * size);
+      next.push_back(vector::ShuffleOp::create(b, rows[row / 2], rows[row / 2 + half], picks));
+    }
+    rows = next;
+  }
+  return rows;
+}
+
+void emitTranspose(ImplicitLocOpBuilder &b, int lanes, const Buffer &source, const Buffer &result) {
+  forEachBlock(b, source.height(), lanes, [&](Term top, int64_t rows) {
+    forEachBlock(b, source.width(), lanes, [&](Term left, int64_t columns) {
+      Values square;
+      for (int64_t row : llvm::seq(rows))
+        square.push_back(source.loadVector(top + row, left));
+      square.resize(lanes, square.front()); // These end up in the result's padding.
+      square = transposeSquare(b, square);
+      for (int64_t column : llvm::seq(columns))
+        result.store({b, square[column]}, left + column, top);
+    });
+  });
+}
+
+} // namespace kiln::cpu

@@ -1,0 +1,255 @@
+// Each consumer of a tile becomes a loop nest over rows and vectors, and evaluates there whatever
+// cpu-place-tiles has left fused with it. Lanes past the end of a row compute what nobody reads.
+
+#include <limits>
+
+#include "compiler/Targets/CPU/Loops.h"
+#include "compiler/Targets/CPU/Matrices.h"
+#include "compiler/Targets/CPU/Passes.h"
+#include "compiler/Targets/CPU/ViewAccess.h"
+#include "mlir/IR/Iterators.h"
+
+using namespace mlir;
+
+namespace kiln::cpu {
+
+#define GEN_PASS_DEF_VECTORIZE
+#include "compiler/Targets/CPU/Passes.h.inc"
+
+namespace {
+
+Buffer bufferOf(Value tile, int lanes) {
+  return {tile.getDefiningOp<ReadOp>().getBuffer(), tile::typeOf(tile), lanes};
+}
+
+/// Evaluates tiles at one place: the vector that starts at (`row`, `column`) or, beneath a
+/// broadcast along the row, that one element in every lane.
+class Evaluator {
+public:
+  Evaluator(Term row, Term column, int lanes, bool repeats = false)
+      : b(row.builder()), row(row), column(column), lanes(lanes), repeats(repeats) {}
+
+  Term operator()(Value tile) {
+    if (!known.contains(tile)) {
+      Value result = evaluate(tile.getDefiningOp(), vectorOf(tile));
+      known[tile] = result;
+    }
+    return {b, known[tile]};
+  }
+
+  /// Where this vector of a load or a store lies in memory.
+  ViewAccess locate(const tile::Access &access, Type accessed) {
+    Values picked;
+    for (Value pick : access.picks)
+      picked.push_back(access.axes.empty() ? Value((*this)(pick)) : elementOfRow(pick));
+    return {access, accessed, picked, row, column, lanes};
+  }
+
+private:
+  VectorType vectorOf(Value tile) const {
+    return VectorType::get(lanes, getElementTypeOrSelf(tile));
+  }
+
+  Value elementOfRow(Value vector) const {
+    Term repeated = Evaluator(position(b, 0), row, lanes, /*repeats=*/true)(vector);
+    return vector::ExtractOp::create(b, repeated, 0);
+  }
+
+  Value evaluate(Operation *op, VectorType type) {
+    return TypeSwitch<Operation *, Value>(op)
+        .Case([&](ReadOp read) {
+          Buffer buffer = bufferOf(read, lanes);
+          return repeats ? constant(b, type, buffer.loadScalar(row, column))
+                         : buffer.loadVector(row, column);
+        })
+        .Case([&](tile::LoadOp load) {
+          return locate(tile::Access::of(load), load.getType()).load();
+        })
+        .Case([&](arith::ConstantOp splat) {
+          return arith::ConstantOp::create(
+              b, cast<SplatElementsAttr>(splat.getValue()).resizeSplat(type));
+        })
+        .Case([&](tile::SplatOp splat) { return constant(b, type, splat.getSource()); })
+        .Case([&](tile::ArangeOp) {
+          Term first = column.to<arith::TruncIOp>(b.getI32Type());
+          return repeats ? constant(b, type, first) : countFrom(first, lanes);
+        })
+        .Case([&](tile::ExpandOp expand) {
+          if (expand.getAxis() == 0)
+            return Evaluator(position(b, 0), column, lanes, repeats)(expand.getSource());
+          return Evaluator(position(b, 0), row, lanes, /*repeats=*/true)(expand.getSource());
+        })
+        .Case([&](tile::BroadcastOp broadcast) {
+          RankedTensorType source = broadcast.getSource().getType();
+          bool isRow = heightOf(source) == 1, isColumn = widthOf(source) == 1;
+          return Evaluator(isRow ? position(b, 0) : row, isColumn ? position(b, 0) : column, lanes,
+                           repeats || isColumn)(broadcast.getSource());
+        })
+        .Default([&](Operation *elementwise) {
+          IRMapping vectors;
+          for (Value operand : llvm::make_filter_range(elementwise->getOperands(), tile::isTile))
+            vectors.map(operand, Value((*this)(operand)));
+          Value result = b.clone(*elementwise, vectors)->getResult(0);
+          result.setType(type);
+          return result;
+        });
+  }
+
+  ImplicitLocOpBuilder &b;
+  Term row, column;
+  int lanes;
+  bool repeats;
+  DenseMap<Value, Value> known;
+};
+
+class Vectorizer {
+public:
+  explicit Vectorizer(func::FuncOp function)
+      : b(function.getLoc(), function), processor(Processor::of(function)), lanes(processor.lanes) {
+  }
+
+  /// Replaces `op` if it takes tiles or views and gives no tile.
+  void lowerIfConsumer(Operation *op) {
+    if (!isa<WriteOp, tile::StoreOp, tile::AnyRowOp, tile::LoadOp>(op) ||
+        llvm::any_of(op->getResults(), tile::isTile))
+      return;
+    b.setInsertionPoint(op);
+    b.setLoc(op->getLoc());
+    TypeSwitch<Operation *>(op).Case<WriteOp, tile::StoreOp, tile::AnyRowOp, tile::LoadOp>(
+        [&](auto consumer) { lower(consumer); });
+    op->erase();
+  }
+
+private:
+  void lower(WriteOp write) {
+    Value tile = write.getTile();
+    Buffer result(write.getBuffer(), tile::typeOf(tile), lanes);
+    if (auto dot = tile.getDefiningOp<tile::DotOp>()) {
+      auto addend = dot.getAcc() ? std::optional(bufferOf(dot.getAcc(), lanes)) : std::nullopt;
+      emitDot(b, processor, bufferOf(dot.getLhs(), lanes), bufferOf(dot.getRhs(), lanes), addend,
+              result);
+    } else if (auto transpose = tile.getDefiningOp<tile::TransposeOp>()) {
+      emitTranspose(b, lanes, bufferOf(transpose.getSource(), lanes), result);
+    } else if (auto reduce = tile.getDefiningOp<tile::ReduceOp>()) {
+      if (reduce.getAxis() == 0)
+        reduceColumns(reduce.getCombiner(), reduce.getSource(), result);
+      else
+        reduceRows(reduce.getCombiner(), reduce.getSource(), result);
+    } else {
+      forEachVector(tile,
+                    [&](Term values, Term row, Term column) { result.store(values, row, column); });
+    }
+  }
+
+  void lower(tile::StoreOp store) {
+    Value value = store.getValue();
+    auto put = [&](Term values, Term row, Term column) {
+      auto type = cast<VectorType>(Value(values).getType());
+      ViewAccess access = Evaluator(row, column, static_cast<int>(type.getNumElements()))
+                              .locate(tile::Access::of(store), value.getType());
+      if (std::optional<tile::Combiner> combiner = store.getCombiner())
+        access.combineAtomically(*combiner, values);
+      else
+        access.store(values);
+    };
+    if (tile::isTile(value))
+      forEachVector(value, put);
+    else
+      put(constant(b, VectorType::get(1, value.getType()), value), position(b, 0), position(b, 0));
+  }
+
+  void lower(tile::LoadOp scalar) {
+    Evaluator oneLane(position(b, 0), position(b, 0), 1);
+    Term loaded = oneLane.locate(tile::Access::of(scalar), scalar.getType()).load();
+    scalar.replaceAllUsesWith(vector::ExtractOp::create(b, loaded, 0).getResult());
+  }
+
+  void lower(tile::AnyRowOp any) {
+    // As a signed number, true is -1.
+    any.replaceAllUsesWith(reduceRow(tile::Combiner::Min, any.getRows(), position(b, 0)));
+  }
+
+  void forEachVector(Value tile, function_ref<void(Term values, Term row, Term column)> body) {
+    forEach(b, heightOf(tile::typeOf(tile)), 1, [&](Term row) {
+      forEach(b, widthOf(tile::typeOf(tile)), lanes,
+              [&](Term column) { body(Evaluator(row, column, lanes)(tile), row, column); });
+    });
+  }
+
+  /// The vector that `combiner` passes over.
+  Term identity(tile::Combiner combiner, Value tile) {
+    auto type = VectorType::get(lanes, getElementTypeOrSelf(tile));
+    if (combiner == tile::Combiner::Sum)
+      return constant(b, type, 0);
+    if (isa<FloatType>(type.getElementType()))
+      return constant(b, type, std::numeric_limits<double>::quiet_NaN());
+    int64_t lowest = llvm::minIntN(type.getElementTypeBitWidth());
+    return constant(b, type, combiner == tile::Combiner::Max ? lowest : ~lowest);
+  }
+
+  /// Combines the vectors that `at` gives for 0, `step`, ... below `end`, lane by lane.
+  Value combineVectors(tile::Combiner combiner, Value initial, int64_t end, int64_t step,
+                       function_ref<Value(Term)> at) {
+    return accumulate(b, end, step, initial, [&](Term index, ValueRange partial) -> Values {
+      return {tile::combine(b, b.getLoc(), combiner, partial[0], at(index))};
+    })[0];
+  }
+
+  /// A tree of shuffles. LLVM's own reduction would take a maximum one lane after another.
+  Value combineLanes(tile::Combiner combiner, Value vector) {
+    for (int distance = lanes / 2; distance > 0; distance /= 2) {
+      SmallVector<int64_t> partners;
+      for (int lane : llvm::seq(lanes))
+        partners.push_back(lane ^ distance);
+      Value exchanged = vector::ShuffleOp::create(b, vector, vector, partners);
+      vector = tile::combine(b, b.getLoc(), combiner, vector, exchanged);
+    }
+    return vector::ExtractOp::create(b, vector, 0);
+  }
+
+  Value reduceRow(tile::Combiner combiner, Value tile, Term row) {
+    int64_t width = widthOf(tile::typeOf(tile));
+    Term neutral = identity(combiner, tile);
+    Value partial = combineVectors(combiner, neutral, width, lanes, [&](Term column) {
+      Term values = Evaluator(row, column, lanes)(tile);
+      if (width % lanes == 0)
+        return values;
+      Term columns = countFrom(column.to<arith::TruncIOp>(b.getI32Type()), lanes);
+      return neutral.unless(columns < width, values);
+    });
+    return combineLanes(combiner, partial);
+  }
+
+  void reduceRows(tile::Combiner combiner, Value tile, const Buffer &result) {
+    forEach(b, result.width(), 1, [&](Term row) {
+      result.store({b, reduceRow(combiner, tile, row)}, position(b, 0), row);
+    });
+  }
+
+  void reduceColumns(tile::Combiner combiner, Value tile, const Buffer &result) {
+    forEach(b, result.width(), lanes, [&](Term column) {
+      Value combined =
+          combineVectors(combiner, identity(combiner, tile), heightOf(tile::typeOf(tile)), 1,
+                         [&](Term row) { return Evaluator(row, column, lanes)(tile); });
+      result.store({b, combined}, position(b, 0), column);
+    });
+  }
+
+  ImplicitLocOpBuilder b;
+  Processor processor;
+  int lanes;
+};
+
+struct Vectorize : impl::VectorizeBase<Vectorize> {
+  void runOnOperation() override {
+    Vectorizer vectorizer(getOperation());
+    getOperation().walk([&](Operation *op) { vectorizer.lowerIfConsumer(op); });
+    getOperation().walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+      if (isOpTriviallyDead(op))
+        op->erase();
+    });
+  }
+};
+
+} // namespace
+} // namespace kiln::cpu

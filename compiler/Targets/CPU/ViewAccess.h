@@ -1,0 +1,33 @@
+#pragma once
+
+#include "compiler/Targets/CPU/Dialect.h"
+#include "compiler/Targets/CPU/Term.h"
+
+namespace kiln::cpu {
+
+/// Where one vector of a `tile.load` or `tile.store` lies in the caller's memory, and which of its
+/// lanes lie within both the view and the tile. A scalar is taken as a vector of one lane.
+class ViewAccess {
+public:
+  /// `picked` holds each pick's value here: a vector, or a scalar where whole rows are picked.
+  ViewAccess(const tile::Access &access, mlir::Type accessed, mlir::ValueRange picked, Term row,
+             Term column, int lanes);
+
+  Term load() const;
+  void store(Term values) const;
+  void combineAtomically(tile::Combiner combiner, Term values) const;
+
+private:
+  Term laneNumbers() const;
+  Term areAdjacent() const;
+  mlir::Value laneAddresses() const;
+
+  mlir::ImplicitLocOpBuilder &b;
+  mlir::Type element;
+  int lanes;
+  mlir::Value first; ///< The address of lane 0.
+  mlir::Value steps; ///< How many elements each lane lies from there. Null if always adjacent.
+  mlir::Value inside;
+};
+
+} // namespace kiln::cpu

@@ -1,0 +1,153 @@
+#include "compiler/Targets/Hopper/Hardware.h"
+#include "compiler/Targets/Hopper/Passes.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace kiln::pipe;
+
+namespace kiln::hopper {
+
+#define GEN_PASS_DEF_ALLOCATESHARED
+#include "compiler/Targets/Hopper/Passes.h.inc"
+
+namespace {
+
+constexpr int kControlBytes = 1024; ///< Set aside for barriers, and for a mailbox with them.
+constexpr int kDeepestRing = 4;
+constexpr int kChannelBytes = 2 * kBarrierBytes; ///< "Full" and "empty", for each slot.
+
+/// A buffer of `units` equal parts, which may grow to `most`.
+struct Claim {
+  Operation *owner;
+  int unitBytes, units, most;
+
+  int bytes() const {
+    return static_cast<int>(llvm::alignTo(int64_t{unitBytes} * units, kSharedAlignment));
+  }
+};
+
+Claim claimOf(RingOp ring) {
+  int bytes = SharedFormat(tileOf(ring)).bytes();
+  if (std::optional<uint32_t> depth = ring.getDepth())
+    return {ring, bytes, static_cast<int>(*depth), static_cast<int>(*depth)};
+  bool looped = llvm::any_of(ring->getUsers(),
+                             [](Operation *user) { return user->getParentOfType<scf::ForOp>(); });
+  return {ring, bytes, 1, looped ? kDeepestRing : 2};
+}
+
+Claim claimOf(BulkStoreOp store, int warpgroups) {
+  SharedFormat format(store.getValue().getType());
+  return {store, warpgroups * kMmaRows * format.panelRowBytes, 0,
+          format.columns / format.panelColumns()};
+}
+
+Claim claimOf(ShareOp share) { return {share, SharedFormat(tileOf(share)).bytes(), 1, 1}; }
+
+class Allocator {
+public:
+  explicit Allocator(func::FuncOp kernel) : kernel(kernel) {
+    kernel.walk([&](RingOp ring) { claims.push_back(claimOf(ring)); });
+    kernel.walk([&](BulkStoreOp store) { claims.push_back(claimOf(store, warpgroupsOf(kernel))); });
+    kernel.walk(
+        [&](ShareOp share) { (isPassing(share) ? passing : claims).push_back(claimOf(share)); });
+    if (!passing.empty())
+      claims.push_back(*llvm::max_element(
+          passing, [](const Claim &a, const Claim &b) { return a.bytes() < b.bytes(); }));
+  }
+
+  LogicalResult run() {
+    if (bufferBytes() <= kSharedLimit - kControlBytes) {
+      grow([](Operation *op) { return isa<RingOp>(op) && !isStaging(op); }, 2);
+      grow(llvm::IsaPred<BulkStoreOp>, 1);
+      grow(llvm::IsaPred<RingOp>, kDeepestRing);
+      grow(llvm::IsaPred<BulkStoreOp>, kMmaMaxColumns);
+    }
+    int bytes = placeControl(placeBuffers());
+    if (bytes > kSharedLimit)
+      return reportOverflow(bytes);
+    kernel->setAttr(kSharedBytesAttr, Builder(kernel).getI32IntegerAttr(bytes));
+    for (const Claim &claim : claims)
+      if (claim.units == 0)
+        storeDirectly(cast<BulkStoreOp>(claim.owner));
+    return success();
+  }
+
+private:
+  int bufferBytes() const {
+    return llvm::sum_of(llvm::map_range(claims, std::mem_fn(&Claim::bytes)));
+  }
+
+  /// Grows the claims of one kind evenly, to `limit` units at most.
+  void grow(function_ref<bool(Operation *)> isOfKind, int limit) {
+    for (int units = 1; units <= limit; ++units)
+      for (Claim &claim : claims)
+        if (isOfKind(claim.owner) && claim.units + 1 == units && units <= claim.most) {
+          ++claim.units;
+          claim.units -= bufferBytes() > kSharedLimit - kControlBytes;
+        }
+  }
+
+  int placeBuffers() {
+    int offset = 0;
+    for (const Claim &claim : claims) {
+      TypeSwitch<Operation *>(claim.owner)
+          .Case([&](RingOp ring) {
+            ring.setOffset(offset);
+            ring.setDepth(claim.units);
+          })
+          .Case([&](BulkStoreOp store) {
+            store.setOffset(offset);
+            store.setColumns(claim.units * SharedFormat(store.getValue().getType()).panelColumns());
+          })
+          .Case([&](ShareOp share) { share.setOffset(offset); });
+      offset += claim.bytes();
+    }
+    for (const Claim &claim : passing)
+      cast<ShareOp>(claim.owner).setOffset(offset - claims.back().bytes());
+    return offset;
+  }
+
+  int placeControl(int offset) {
+    kernel.walk([&](RingOp ring) {
+      ring.setBarriers(offset);
+      offset += static_cast<int>(ring.getDepthAttr().getInt()) * kChannelBytes;
+    });
+    kernel.walk([&](MailboxOp mailbox) {
+      mailbox.setOffset(offset);
+      offset += kChannelBytes + static_cast<int>(mailbox.getLength()) * kMailboxCellBytes;
+    });
+    return offset;
+  }
+
+  static void storeDirectly(BulkStoreOp store) {
+    ImplicitLocOpBuilder b(store.getLoc(), store);
+    tile::Access::of(store).create<tile::StoreOp>(b, store.getValue(), /*combiner=*/nullptr);
+    store.erase();
+  }
+
+  LogicalResult reportOverflow(int bytes) const {
+    InFlightDiagnostic error = emitError(kernel->getLoc(), "this kernel needs ")
+                               << llvm::divideCeil(bytes, 1024)
+                               << " KiB of shared memory and sm_90a has " << kSharedLimit / 1024
+                               << "; use smaller tiles or shallower rings";
+    for (const Claim &claim : claims)
+      if (claim.units > 0)
+        error.attachNote(claim.owner->getLoc())
+            << "this tile takes " << claim.units << " x " << claim.unitBytes / 1024 << " KiB";
+    return error;
+  }
+
+  func::FuncOp kernel;
+  SmallVector<Claim> claims, passing;
+};
+
+struct AllocateShared : impl::AllocateSharedBase<AllocateShared> {
+  void runOnOperation() override {
+    if (failed(Allocator(getOperation()).run()))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace kiln::hopper

@@ -1,0 +1,130 @@
+#include "compiler/Targets/Hopper/Hardware.h"
+#include "compiler/Targets/Hopper/Passes.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+
+using namespace mlir;
+using namespace kiln::pipe;
+
+namespace kiln::hopper {
+
+#define GEN_PASS_DEF_FEEDDOTS
+#include "compiler/Targets/Hopper/Passes.h.inc"
+
+namespace {
+
+LogicalResult checkFitsWgmma(tile::DotOp dot, Split split) {
+  auto refuse = [&] { return emitError(dot.getLoc(), "on sm_90a a dot "); };
+  RankedTensorType lhs = dot.getLhs().getType();
+  if (lhs.getElementTypeBitWidth() > 16)
+    return refuse() << "multiplies f16, bf16 or fp8; convert its operands with .to()";
+  if (tile::isFp8(lhs) && split.across > 1)
+    return refuse() << "in fp8 cannot be split by columns";
+  if (!isWholeOperands(lhs, split))
+    return refuse() << "on " << split.down * split.across
+                    << " warpgroup(s) needs a left operand of a multiple of "
+                    << split.down * kMmaRows << " rows and " << split.across * mmaDepth(lhs)
+                    << " columns, not " << lhs.getDimSize(0) << " x " << lhs.getDimSize(1);
+
+  // A warpgroup's part of a right operand that lies along its rows must start with a panel.
+  int step =
+      split.across > 1 ? split.across * SharedFormat(dot.getRhs().getType()).panelColumns() : 16;
+  if (seeThroughTranspose(dot.getRhs()).transposed)
+    step = split.across * 8;
+  int64_t columns = dot.getType().getDimSize(1);
+  if (int most = split.across * kMmaMaxColumns; columns % step != 0 || columns > most)
+    return refuse() << "gives a multiple of " << step << " columns, up to " << most << ", not "
+                    << columns;
+  return success();
+}
+
+/// The `fma(dot, factor, total)` that alone uses an fp8 dot.
+math::FmaOp promotionOf(tile::DotOp dot) {
+  auto fma = dot->hasOneUse() ? dyn_cast<math::FmaOp>(*dot->user_begin()) : nullptr;
+  bool promotes = fma && fma.getA() == dot && fma->getBlock() == dot->getBlock() &&
+                  !isa_and_present<tile::BroadcastOp, tile::SplatOp>(fma.getC().getDefiningOp());
+  return promotes && tile::isFp8(dot.getLhs().getType()) && !dot.getAcc() ? fma : nullptr;
+}
+
+class WgmmaFeeder final : public Feeder {
+public:
+  explicit WgmmaFeeder(func::FuncOp kernel) : Feeder(kernel), split(kernel) {}
+
+  void replace(tile::DotOp dot) {
+    auto [lhs, rhs] = tile::isFp8(dot.getLhs().getType()) ? placeFp8(dot) : placeHalves(dot);
+    ImplicitLocOpBuilder b(dot.getLoc(), dot);
+    MmaOp mma = start(dot, lhs, rhs);
+
+    Operation *last = dot;
+    ValueRange promotion;
+    if (math::FmaOp fma = promotionOf(dot)) {
+      b.setInsertionPoint(last = fma);
+      promotion = fma->getOperands().drop_front();
+    }
+    last->replaceAllUsesWith(AwaitOp::create(b, dot.getType(), mma, promotion));
+    if (last != dot)
+      last->erase();
+    dot.erase();
+  }
+
+private:
+  std::pair<Operand, Operand> placeHalves(tile::DotOp dot) {
+    Operand lhs = seeThroughTranspose(dot.getLhs()), rhs = seeThroughTranspose(dot.getRhs());
+    tile::LoadOp load = asFetchable(lhs.tile);
+    if (lhs.transposed || split.across > 1 || (load && !scheduled(load, kInRegistersAttr)))
+      lhs.tile = inShared(lhs.tile);
+    return {lhs, {inShared(rhs.tile), rhs.transposed}};
+  }
+
+  std::pair<Operand, Operand> placeFp8(tile::DotOp dot) {
+    Value lhs = dot.getLhs(), rhs = dot.getRhs();
+    RankedTensorType type = tile::typeOf(rhs);
+    type = type.clone({type.getDimSize(1), type.getDimSize(0)});
+    if (tile::LoadOp load = asFetchable(rhs)) {
+      Value &slot = relayed[rhs];
+      if (!slot)
+        slot = fetch(load, type, addRing(load, tile::typeOf(rhs), nullptr));
+      return {{lhs}, {slot, true}};
+    }
+    ImplicitLocOpBuilder b(dot.getLoc(), dot);
+    return {{inShared(lhs)}, {inShared(b.createOrFold<tile::TransposeOp>(type, rhs)), true}};
+  }
+
+  bool isBulk(RankedTensorType type, const tile::Access &access) const override {
+    return canBulkCopy(type, access);
+  }
+
+  /// The warp that fills the ring makes the picks for itself, one for each lane at a time.
+  bool canFetch(tile::LoadOp load, RankedTensorType type) const override {
+    return load.getPicks().empty() || type.getDimSize(0) % kWarpThreads == 0;
+  }
+
+  bool prefersRing(tile::LoadOp load, RankedTensorType type) const override {
+    return isWholeOperands(type, split) && canBulkCopy(type, tile::Access::of(load));
+  }
+
+  Split split;
+  DenseMap<Value, Value> relayed;
+};
+
+struct FeedDots : impl::FeedDotsBase<FeedDots> {
+  void runOnOperation() override {
+    func::FuncOp kernel = getOperation();
+    auto dots = collect<tile::DotOp>(kernel);
+    int warpgroups = kernel->hasAttr(kSplitColumnsAttr) ? 2 : defaultWarpgroups(kernel);
+    if (!kernel->hasAttr(kWarpgroupsAttr))
+      kernel->setAttr(kWarpgroupsAttr, Builder(kernel).getI32IntegerAttr(warpgroups));
+    kernel->setAttr(kFragmentAttr, fragmentPatterns(&getContext(), Split(kernel)));
+
+    WgmmaFeeder feeder(kernel);
+    for (tile::DotOp dot : dots) {
+      if (failed(checkFitsWgmma(dot, Split(kernel))))
+        return signalPassFailure();
+      feeder.replace(dot);
+    }
+    feeder.prefetchTheRest();
+  }
+};
+
+} // namespace
+} // namespace kiln::hopper

@@ -1,0 +1,174 @@
+// Rings and mailboxes, on mbarriers.
+
+#include "compiler/Targets/Hopper/Lowering/Emitter.h"
+
+using namespace mlir;
+using namespace kiln::pipe;
+
+namespace kiln::hopper {
+namespace {
+
+/// Each slot of a channel has a "full" and an "empty" barrier, which flip once a lap. Every thread
+/// keeps its own cursor, which counts through two laps, so that it gives both slot and parity:
+///
+///     depth 3    cursor  0 1 2 3 4 5 0
+///                slot    0 1 2 0 1 2 0
+///                parity  0 0 0 1 1 1 0
+///
+/// Readers wait for "full" with that parity. The writer waits for "empty" with the other one, which
+/// a new barrier passes, so that the first lap never blocks. A mailbox is a channel of depth one.
+class Channel {
+public:
+  struct Slot {
+    Int data, full, empty, parity;
+  };
+
+  /// Goes by the cursor of `leader`, if one is given.
+  Channel(Emitter &e, RingOp ring, Value leader = {})
+      : e(e), handle(leader ? leader : ring), depth(static_cast<int>(ring.getDepthAttr().getInt())),
+        slotBytes(SharedFormat(tileOf(ring)).bytes()), data(e.sharedAddress(ring.getOffsetAttr())),
+        barriers(e.sharedAddress(ring.getBarriersAttr())) {}
+
+  Channel(Emitter &e, MailboxOp mailbox)
+      : e(e), handle(mailbox), data(e.sharedAddress(mailbox.getOffsetAttr()) + 2 * kBarrierBytes),
+        barriers(e.sharedAddress(mailbox.getOffsetAttr())) {}
+
+  void initialize(int writers, int readers) {
+    Value cursor = LLVM::AllocaOp::create(e.b, LLVM::LLVMPointerType::get(e.b.getContext()),
+                                          e.b.getI32Type(), e.constant(1));
+    LLVM::StoreOp::create(e.b, e.constant(0), cursor);
+    e.define(handle, cursor);
+    Int first = e.warp.equals(0) & e.lane.equals(0);
+    for (int index = 0; index < 2 * depth; ++index)
+      NVVM::MBarrierInitOp::create(e.b, sharedPointer(e.b, barriers + index * kBarrierBytes),
+                                   e.constant(index < depth ? writers : readers), first);
+  }
+
+  Slot awaitFull() {
+    Slot slot = current();
+    awaitPhase(e.b, slot.full, slot.parity);
+    return slot;
+  }
+
+  Slot awaitEmpty() {
+    Slot slot = current();
+    awaitPhase(e.b, slot.empty, slot.parity ^ 1);
+    return slot;
+  }
+
+  Slot current() const {
+    Int at = cursor(), index = at % depth, full = barriers + index * kBarrierBytes;
+    return {data + index * slotBytes, full, full + depth * kBarrierBytes, at / depth};
+  }
+
+  void advance() {
+    LLVM::StoreOp::create(e.b, (cursor() + 1) % (2 * depth), e.registers(handle).front());
+  }
+
+private:
+  Int cursor() const {
+    return {e.b, LLVM::LoadOp::create(e.b, e.b.getI32Type(), e.registers(handle).front())};
+  }
+
+  Emitter &e;
+  Value handle;
+  int depth = 1, slotBytes = 0;
+  Int data, barriers;
+};
+
+/// Readers leave a slot warp by warp. If one thread spoke for a whole warpgroup, the writer could
+/// lap a warp that had yet to see the slot fill.
+int workerWarps(const Emitter &e) { return e.warpgroups * kWarpgroupThreads / kWarpThreads; }
+
+/// The acquires that keep step with `op`, itself included. They share a cursor, to save registers.
+SmallVector<AcquireOp> inStepWith(AcquireOp op) {
+  auto depthIfSole = [](AcquireOp acquire) {
+    auto ring = acquire.getRing().getDefiningOp<RingOp>();
+    bool isSole = llvm::count_if(ring->getUsers(), llvm::IsaPred<AcquireOp>) == 1;
+    return isSole ? ring.getDepthAttr() : nullptr;
+  };
+  return llvm::filter_to_vector(op->getBlock()->getOps<AcquireOp>(), [&](AcquireOp other) {
+    return other == op || (depthIfSole(op) && depthIfSole(op) == depthIfSole(other));
+  });
+}
+
+} // namespace
+
+//===- Rings --------------------------------------------------------------------------------===//
+
+void lower(Emitter &e, RingOp op) {
+  Channel(e, op).initialize(op.getStaging() ? kRelayParts : 1,
+                            isStaging(op) ? kRelayParts : workerWarps(e));
+}
+
+void lower(Emitter &e, FillOp op) {
+  Channel ring(e, op.getRing().getDefiningOp<RingOp>());
+  Channel::Slot slot = ring.awaitEmpty();
+  fillSlot(e, op, slot.data, slot.full);
+  ring.advance();
+}
+
+void lower(Emitter &e, RelayOp op) {
+  auto target = op.getRing().getDefiningOp<RingOp>();
+  Channel staging(e, target.getStaging().getDefiningOp<RingOp>()), ring(e, target);
+  Channel::Slot from = staging.awaitFull(), to = ring.awaitEmpty();
+  transposeBytes(e, tileOf(target.getStaging()), from.data, to.data,
+                 static_cast<int>(op.getPart()));
+  arrive(e.b, to.full);
+  arrive(e.b, from.empty);
+  staging.advance();
+  ring.advance();
+}
+
+void lower(Emitter &e, AcquireOp op) {
+  SmallVector<AcquireOp> group = inStepWith(op);
+  Channel ring(e, op.getRing().getDefiningOp<RingOp>(), group.front().getRing());
+  Channel::Slot slot = ring.awaitFull();
+  if (llvm::any_of(op.getRing().getUsers(), isStreamedGather))
+    fenceAsyncProxy(e.b);
+  e.define(op, {slot.data, slot.empty});
+  if (op == group.back())
+    ring.advance();
+}
+
+void lower(Emitter &e, ReleaseOp op) { arrive(e.b, Int(e.b, e.registers(op.getSlot()).back())); }
+
+//===- Mailboxes ----------------------------------------------------------------------------===//
+
+void lower(Emitter &e, MailboxOp op) {
+  int readers = 0;
+  for (Operation *user : op->getUsers())
+    if (isa<ReceiveOp>(user))
+      readers += user->getParentOfType<RoleOp>().getWorkers() ? workerWarps(e) : 1;
+  Channel(e, op).initialize(1, readers);
+}
+
+void lower(Emitter &e, SendOp op) {
+  Channel mailbox(e, op.getMailbox().getDefiningOp<MailboxOp>());
+  Channel::Slot slot = mailbox.current();
+  for (auto [index, scalar] : llvm::enumerate(op.getMessage()))
+    storeShared(e.b, e.registers(scalar).front(), slot.data + index * kMailboxCellBytes);
+  arrive(e.b, slot.full);
+  mailbox.advance();
+}
+
+void lower(Emitter &e, ReceiveOp op) {
+  Channel mailbox(e, op.getMailbox().getDefiningOp<MailboxOp>());
+  Channel::Slot slot = mailbox.awaitFull();
+  for (auto [index, scalar] : llvm::enumerate(op.getMessage())) {
+    if (scalar.use_empty())
+      continue;
+    Type type = scalar.getType();
+    Value value = loadShared(e.b, type, slot.data + index * kMailboxCellBytes);
+    bool steers = type.isInteger(1) || type.isInteger(32);
+    e.define(scalar, steers ? Value(e.machine.uniform(Int(e.b, value))) : value);
+  }
+  arrive(e.b, slot.empty);
+  mailbox.advance();
+}
+
+void lower(Emitter &e, DrainOp op) {
+  Channel(e, op.getMailbox().getDefiningOp<MailboxOp>()).awaitEmpty();
+}
+
+} // namespace kiln::hopper

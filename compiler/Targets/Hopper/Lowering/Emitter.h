@@ -1,0 +1,92 @@
+#pragma once
+
+#include "compiler/Lanes/Emitter.h"
+#include "compiler/Targets/Hopper/Hardware.h"
+#include "compiler/Targets/Hopper/Lowering/Instructions.h"
+
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+
+namespace kiln::hopper {
+
+/// The producers' warpgroup comes first, so its warps are < 0. The other values become:
+///
+///     a slot           its address, and that of its "empty" barrier
+///     a channel        a pointer to this thread's cursor in it
+///     a pending dot    its accumulator, then the registers that it is still reading
+class Emitter final : public lanes::Emitter {
+public:
+  Emitter(PtxMachine &machine, mlir::func::FuncOp kernel)
+      : lanes::Emitter(machine, kernel, pipe::kWarpgroupWarps), split(kernel) {}
+
+  Int warpgroup() const { return digitOf({warpgroups, pipe::kWarpgroupThreads}); }
+  /// Which of the `split`'s parts are this warpgroup's.
+  Int partDown() const { return split.across > 1 ? constant(0) : warpgroup(); }
+  Int partAcross() const { return split.across > 1 ? warpgroup() : constant(0); }
+
+  Split split;
+
+private:
+  void lowerOp(mlir::Operation *op) override;
+};
+
+// RowCopies.cpp
+/// These have a warp copy `tile` to the buffer at `address`, and return when it can be read there.
+void copyRowsIn(Emitter &e, const tile::Access &from, mlir::RankedTensorType tile, Int address);
+void copyElementsIn(Emitter &e, const tile::Access &from, mlir::RankedTensorType tile, Int address);
+void copyVectorIn(Emitter &e, const tile::Access &from, mlir::RankedTensorType tile, Int address);
+/// As `copyRowsIn`, but it returns at once, and `barrier` waits. A dot must fence before it reads.
+void startRowsIn(Emitter &e, const tile::Access &from, mlir::RankedTensorType tile, Int address,
+                 Int barrier);
+/// Has a warp copy the 16 rows at `address` to where `rows`, its two in each thread, start, from
+/// the access's `column`th on.
+void copyRowsOut(Emitter &e, const tile::Access &to, llvm::ArrayRef<Place> rows, int column,
+                 SharedFormat buffer, Int address);
+
+// SharedMemory.cpp
+void lower(Emitter &e, pipe::ShareOp op);
+void lower(Emitter &e, pipe::ReadOp op);
+
+/// A warp holds a tile in strips of 16 rows, one for each wgmma. This is where each strip starts.
+llvm::SmallVector<Int> stripRows(Emitter &e, mlir::RankedTensorType tile);
+
+/// Stores `columns` of a warp's `strip`th 16 rows of `tile`, at `row` of the buffer at `address`.
+/// They start at column `skip`: 0, or for 16 bits a multiple of their count, within one panel.
+void storeStrip(Emitter &e, mlir::Value tile, int strip, llvm::iota_range<int> columns,
+                SharedFormat buffer, Int address, Int row, Int skip);
+
+/// Has a warp write its `part` of the transpose of `tile`, as `pipe.relay` describes it.
+void transposeBytes(Emitter &e, mlir::RankedTensorType tile, Int from, Int to, int part);
+
+// Tma.cpp
+void lower(Emitter &e, pipe::BulkStoreOp op);
+/// Whether `op` is a fill of picked rows in a loop, whose warp must not wait for them to arrive.
+bool isStreamedGather(mlir::Operation *op);
+/// Copies a fill's tile to `address`, and arrives at `barrier` once it is there.
+void fillSlot(Emitter &e, pipe::FillOp op, Int address, Int barrier);
+
+// Channels.cpp
+void lower(Emitter &e, pipe::RingOp op);
+void lower(Emitter &e, pipe::FillOp op);
+void lower(Emitter &e, pipe::RelayOp op);
+void lower(Emitter &e, pipe::AcquireOp op);
+void lower(Emitter &e, pipe::ReleaseOp op);
+void lower(Emitter &e, pipe::MailboxOp op);
+void lower(Emitter &e, pipe::SendOp op);
+void lower(Emitter &e, pipe::ReceiveOp op);
+void lower(Emitter &e, pipe::DrainOp op);
+
+// Roles.cpp
+void lowerRoles(Emitter &e, mlir::func::FuncOp kernel);
+void lower(Emitter &e, pipe::NextTicketOp op);
+void lower(Emitter &e, pipe::BarrierOp op);
+void lower(Emitter &e, pipe::TakeTurnOp op);
+void lower(Emitter &e, pipe::PassTurnOp op);
+
+// Wgmma.cpp
+void lower(Emitter &e, pipe::MmaOp op);
+void lower(Emitter &e, pipe::AwaitOp op);
+
+/// `operandOf` for this warpgroup's part of a tile.
+Registers operandAt(Emitter &e, mlir::Value tile, int strip, int column);
+
+} // namespace kiln::hopper

@@ -1,0 +1,36 @@
+// The PTX instructions that only Hopper's lowering uses.
+#pragma once
+
+#include "compiler/Targets/Nvidia/Machine.h"
+
+namespace kiln::hopper {
+
+using namespace lanes;
+using namespace nvidia;
+
+/// An empty statement through which `values` pass, so that LLVM computes them before it and uses
+/// them after it. `held` stays alive until then.
+Registers pin(mlir::ImplicitLocOpBuilder &b, mlir::ValueRange values, mlir::ValueRange held = {});
+
+/// Starts to copy 16 bytes to shared memory. If `blank`, it reads nothing and writes zeros.
+void startChunkLoad(mlir::ImplicitLocOpBuilder &b, Int shared, Int global, Int blank);
+/// Keeps the barrier's phase from ending until this thread's chunks have landed.
+void holdForChunkLoads(mlir::ImplicitLocOpBuilder &b, Int barrier);
+/// Copies 16 bytes from shared memory.
+void storeChunk(mlir::ImplicitLocOpBuilder &b, Int global, Int shared, Int active);
+
+/// Waits until the mbarrier's phase of this parity has ended. A new one passes parity 1.
+void awaitPhase(mlir::ImplicitLocOpBuilder &b, Int barrier, Int parity);
+/// One arrival for the whole warp.
+void arrive(mlir::ImplicitLocOpBuilder &b, Int barrier);
+
+/// Lets wgmma and TMA see this thread's writes to shared memory.
+void fenceAsyncProxy(mlir::ImplicitLocOpBuilder &b);
+
+/// True in one lane of the warp, which it brings together.
+Int elect(mlir::ImplicitLocOpBuilder &b);
+/// The lane's number, by a way that ptxas will not move. It would otherwise compute all that
+/// follows from it at the kernel's start, and hold that in registers throughout.
+Int freshLane(mlir::ImplicitLocOpBuilder &b);
+
+} // namespace kiln::hopper

@@ -1,0 +1,127 @@
+// Which threads run which role, and how workers wait for one another.
+
+#include "compiler/Targets/Hopper/Lowering/Emitter.h"
+#include "compiler/Transforms/Passes.h"
+
+#include "llvm/Support/SaveAndRestore.h"
+
+using namespace mlir;
+using namespace kiln::pipe;
+
+namespace kiln::hopper {
+namespace {
+
+// Named barriers. Number 0 is the whole block's.
+constexpr int kWorkersBarrier = 1;
+constexpr int kFirstTurnBarrier = 2;
+
+constexpr int kProducerRegisters = 32;
+
+/// Registers for each thread. A block starts with the register file shared evenly; the producers
+/// then give up what they do not need.
+struct RegisterBudget {
+  RegisterBudget(int warpgroups, int leastProducer) {
+    constexpr int kFile = 65536, kStep = 8;
+    int pool = kFile / ((warpgroups + 1) * kWarpgroupThreads) / kStep * kStep * (warpgroups + 1);
+    worker = (pool - leastProducer) / warpgroups / kStep * kStep;
+    producer = pool - worker * warpgroups;
+  }
+
+  int worker, producer;
+};
+
+/// A turn is a barrier between two warpgroups: one arrives, the next one waits.
+void takeTurn(Emitter &e) {
+  NVVM::BarrierOp::create(e.b, Type(), e.warpgroup() + kFirstTurnBarrier,
+                          e.constant(int64_t{2} * kWarpgroupThreads), nullptr, Value());
+}
+
+void passTurn(Emitter &e) {
+  Int next = e.warpgroup() + 1;
+  NVVM::BarrierArriveOp::create(e.b, (next < e.warpgroups).select(next, 0) + kFirstTurnBarrier,
+                                e.constant(int64_t{2} * kWarpgroupThreads));
+}
+
+void lowerWorkers(Emitter &e, RoleOp role) {
+  llvm::SaveAndRestore lane(e.lane, freshLane(e.b));
+  bool turns = holds<TakeTurnOp>(role);
+  if (turns)
+    emitIf(e, e.warpgroup().equals(e.warpgroups - 1), [&] { passTurn(e); });
+  e.lowerBlock(*role.getBody());
+  if (turns)
+    emitIf(e, e.warpgroup().equals(0), [&] { takeTurn(e); });
+  // Shared memory ends with the block, so TMA must have read it by then.
+  if (holds<BulkStoreOp>(role))
+    NVVM::CpAsyncBulkWaitGroupOp::create(e.b, 0, /*read=*/e.b.getUnitAttr());
+}
+
+void lowerProducer(Emitter &e, RoleOp role) {
+  e.lowerBlock(*role.getBody());
+  if (llvm::any_of(collect<FillOp>(role), isStreamedGather))
+    awaitChunkLoads(e.b);
+}
+
+void prefetchTensorMaps(Emitter &e) {
+  for (const TensorMap &map : e.launch.tensorMaps)
+    NVVM::PrefetchOp::create(e.b, nullptr, nullptr, e.arguments.addressOf(map.offset), Value(),
+                             /*tensormap=*/true);
+}
+
+} // namespace
+
+void lowerRoles(Emitter &e, func::FuncOp kernel) {
+  auto roles = kernel.getOps<RoleOp>();
+  // The channels' barriers are initialised by now.
+  NVVM::FenceMbarrierInitOp::create(e.b);
+  auto start = NVVM::Barrier0Op::create(e.b);
+
+  auto least = kernel->getAttrOfType<IntegerAttr>(kProducerRegistersAttr);
+  RegisterBudget budget(e.warpgroups,
+                        least ? static_cast<int>(least.getInt()) : kProducerRegisters);
+  auto setRegisters = [&](int count, NVVM::SetMaxRegisterAction action) {
+    if (e.warpgroups > 1) // Two warpgroups in all start with as many as a thread can have.
+      NVVM::SetMaxRegisterOp::create(e.b, count, action);
+  };
+  auto producers = [&] {
+    setRegisters(budget.producer, NVVM::SetMaxRegisterAction::decrease);
+    int warp = 0;
+    for (RoleOp role : roles)
+      if (!role.getWorkers())
+        emitIf(e, e.warp.equals(--warp), [&] { lowerProducer(e, role); });
+  };
+  auto workers = [&] {
+    setRegisters(budget.worker, NVVM::SetMaxRegisterAction::increase);
+    for (RoleOp role : roles)
+      if (role.getWorkers())
+        lowerWorkers(e, role);
+  };
+  emitIf(e, e.warp < 0, producers, workers);
+
+  OpBuilder::InsertionGuard guard(e.b);
+  e.b.setInsertionPoint(start);
+  emitIf(e, e.warp.equals(-1) & e.lane.equals(0), [&] { prefetchTensorMaps(e); });
+}
+
+void lower(Emitter &e, NextTicketOp op) {
+  if (!op.getPrevious())
+    return e.define(op, Value(e.machine.block()));
+  Int blocks = e.machine.blocks();
+  Int drawn = e.integer(op.getPrevious());
+  if (e.launch.ticketCounterOffset >= 0)
+    drawn = e.machine.uniform(
+        e.machine.increment(e.arguments.ticketCounter(e.launch), freshLane(e.b).equals(0)));
+  e.define(op, Value(blocks + drawn));
+}
+
+void lower(Emitter &e, BarrierOp op) {
+  if (op.getFence())
+    fenceAsyncProxy(e.b);
+  NVVM::BarrierOp::create(e.b, Type(), e.constant(kWorkersBarrier),
+                          e.constant(e.warpgroups) * kWarpgroupThreads, nullptr, Value());
+}
+
+void lower(Emitter &e, TakeTurnOp) { takeTurn(e); }
+
+void lower(Emitter &e, PassTurnOp) { passTurn(e); }
+
+} // namespace kiln::hopper

@@ -1,0 +1,146 @@
+// Tiles on their way between registers and shared memory.
+
+#include "compiler/Targets/Hopper/Lowering/Emitter.h"
+
+#include "llvm/Support/SaveAndRestore.h"
+
+using namespace mlir;
+using namespace kiln::pipe;
+
+namespace kiln::hopper {
+
+/// The address of each of this thread's elements of `tile`, in a buffer that holds it or its
+/// transpose.
+static SmallVector<Int> addressesOf(Emitter &e, RankedTensorType tile, SharedFormat buffer,
+                                    Int address, bool transposed) {
+  if (tile.getRank() == 1) { // One row is not shuffled.
+    Int first = address + e.firstPosition(spreadOf(tile, 0)) * buffer.elementBytes;
+    return llvm::map_to_vector(spreadOf(tile, 0).registerOffsets(),
+                               [&](int offset) { return first + offset * buffer.elementBytes; });
+  }
+  SmallVector<Int> rows = e.positions(spreadOf(tile, 0)), columns = e.positions(spreadOf(tile, 1));
+  SmallVector<Int> addresses;
+  for (Int row : rows)
+    for (Int column : columns)
+      addresses.push_back(address +
+                          buffer.offsetOf(transposed ? column : row, transposed ? row : column));
+  return addresses;
+}
+
+/// Four matrices of 8 rows of 16 bytes. Each lane gives the address of one row.
+static void storeMatrices(Emitter &e, Int address, ValueRange words) {
+  NVVM::StMatrixOp::create(e.b, sharedPointer(e.b, address), words, NVVM::MMALayout::row,
+                           NVVM::LdStMatrixShapeAttr::get(e.b.getContext(), 8, 8),
+                           NVVM::LdStMatrixEltType::B16);
+}
+
+/// A thread's four bytes of an operand are two pairs, eight columns apart.
+static void storeStripOfBytes(Emitter &e, Value tile, int strip, llvm::iota_range<int> columns,
+                              SharedFormat buffer, Int address, Int row) {
+  for (int column = 0; column < std::ssize(columns); column += kMmaDepthBytes)
+    for (auto [word, bits] : llvm::enumerate(operandAt(e, tile, strip, *columns.begin() + column)))
+      for (auto [half, pair] : llvm::enumerate(unpack(e.b, bits, e.b.getI16Type()))) {
+        Int across = e.lane % 4 * 2 + (column + word / 2 * 16 + half * 8);
+        storeShared(e.b, pair, address + buffer.offsetOf(row + e.lane / 4 + word % 2 * 8, across));
+      }
+}
+
+void storeStrip(Emitter &e, Value tile, int strip, llvm::iota_range<int> columns,
+                SharedFormat buffer, Int address, Int row, Int skip) {
+  if (buffer.elementBytes == 1)
+    return storeStripOfBytes(e, tile, strip, columns, buffer, address, row);
+  Int own = buffer.offsetOf(row + e.lane % kWarpRows, e.lane / kWarpRows * 8 + skip);
+  for (int column = 0; column < std::ssize(columns); column += mmaDepth(tile::typeOf(tile))) {
+    int offset = buffer.offsetOfColumn(column), inPanel = offset % buffer.panelBytes();
+    storeMatrices(e, address + (own ^ inPanel) + (offset - inPanel),
+                  operandAt(e, tile, strip, *columns.begin() + column));
+  }
+}
+
+/// ldmatrix transposes pairs of bytes. Of 16 rows and 16 columns, lane `4 * g + t` then holds
+///
+///     word 0    rows 2t and 2t + 1        each of columns 2g and 2g + 1
+///     word 1    rows 2t + 8 and 2t + 9    the same
+///
+/// so the even bytes are four rows of one column, and the odd bytes those of the next. They are the
+/// four that the same lane holds of a left operand. Half of the lanes store their odd column first,
+/// or stmatrix would find every row in the same half of the banks.
+void transposeBytes(Emitter &e, RankedTensorType tile, Int from, Int to, int part) {
+  constexpr int kEven = 0x6420, kOdd = 0x7531, kLoadsAtOnce = 2;
+  llvm::SaveAndRestore lane(e.lane, freshLane(e.b));
+  SharedFormat source(tile), target(tile.clone({tile.getDimSize(1), tile.getDimSize(0)}));
+  Int first = (e.lane < 16).select(e.constant(kEven), kOdd), second = first ^ (kEven ^ kOdd);
+  Int ownColumn = e.lane % 8 * 2 + ((e.lane / 8 ^ e.lane / 4) & 1);
+
+  int start = part * kChunkBytes;
+  emitLoop(e, e.constant(source.columns - start), kRelayParts * kChunkBytes, [&](Int along) {
+    Int column = along + start;
+    for (int row = 0; row < source.rows;) {
+      SmallVector<std::pair<int, Registers>> loaded;
+      for (; loaded.size() < kLoadsAtOnce && row < source.rows; row += kWarpThreads) {
+        Int address = from + source.offsetOf(e.lane, column) + row * source.panelRowBytes;
+        loaded.emplace_back(row, loadMatrices(e.b, address, /*transposed=*/true));
+      }
+      for (const auto &[top, held] : loaded) {
+        ValueRange upper = ValueRange(held).take_front(2), lower = ValueRange(held).take_back(2);
+        storeMatrices(
+            e, to + target.offsetOf(ownColumn, (e.lane & 16) + top) + column * target.panelRowBytes,
+            {pickBytes(e.b, upper, first), pickBytes(e.b, upper, second),
+             pickBytes(e.b, lower, first), pickBytes(e.b, lower, second)});
+      }
+    }
+  });
+  fenceAsyncProxy(e.b);
+}
+
+void lower(Emitter &e, ShareOp op) {
+  RankedTensorType tile = op.getSource().getType();
+  SharedFormat buffer(tile);
+  Int address = e.sharedAddress(op.getOffsetAttr());
+  e.define(op, Value(address));
+
+  int columns = buffer.columns / e.split.across;
+  bool isAligned = columns % buffer.panelColumns() == 0 ||
+                   (buffer.panelColumns() % columns == 0 && buffer.elementBytes == 2);
+  if (!isWholeOperands(tile, e.split) || !isAligned) {
+    for (auto [element, at] :
+         llvm::zip_equal(e.registers(op.getSource()), addressesOf(e, tile, buffer, address, false)))
+      storeShared(e.b, element, at);
+    return;
+  }
+  Int first = e.partAcross() * columns;
+  address = address + first / buffer.panelColumns() * buffer.panelBytes();
+  for (auto [strip, row] : llvm::enumerate(stripRows(e, tile)))
+    storeStrip(e, op.getSource(), static_cast<int>(strip), llvm::seq(columns), buffer, address, row,
+               first % buffer.panelColumns());
+}
+
+void lower(Emitter &e, ReadOp op) {
+  SmallVector<Int> addresses = addressesOf(e, op.getType(), SharedFormat(tileOf(op.getSource())),
+                                           e.integer(op.getSource()), op.getTransposed());
+  Type element = heldAs(op.getType().getElementType());
+  unsigned bits = element.getIntOrFloatBitWidth();
+  ArrayRef<Digit> digits = spreadOf(op.getType(), op.getType().getRank() - 1).getDigits();
+  bool inPairs = !op.getTransposed() && bits >= 8 && bits <= 32 && !digits.empty() &&
+                 digits.back().picksRegister() && digits.back().size % 2 == 0;
+
+  Registers elements;
+  for (size_t index = 0; index < addresses.size(); index += inPairs ? 2 : 1) {
+    Value loaded =
+        loadShared(e.b, inPairs ? e.b.getIntegerType(2 * bits) : element, addresses[index]);
+    llvm::append_range(elements, inPairs ? unpack(e.b, loaded, element) : Registers{loaded});
+  }
+  e.define(op, elements);
+  // TMA may be next to write there. It never fills a vector's slot.
+  if (isa<SlotType>(op.getSource().getType()) && op.getType().getRank() == 2)
+    fenceAsyncProxy(e.b);
+}
+
+SmallVector<Int> stripRows(Emitter &e, RankedTensorType tile) {
+  int rowsPerWarpgroup = static_cast<int>(tile.getDimSize(0)) / e.split.down;
+  Int first = e.partDown() * rowsPerWarpgroup + e.digitOf({4, kWarpThreads}) * kWarpRows;
+  return llvm::map_to_vector(llvm::seq(rowsPerWarpgroup / kMmaRows),
+                             [&](int strip) { return first + strip * kMmaRows; });
+}
+
+} // namespace kiln::hopper

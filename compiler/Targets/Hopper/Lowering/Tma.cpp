@@ -1,0 +1,212 @@
+// Copies between views and shared memory, by the tensor memory accelerator wherever it can.
+
+#include "compiler/Targets/Hopper/Lowering/Emitter.h"
+
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/SaveAndRestore.h"
+
+using namespace mlir;
+using namespace kiln::pipe;
+
+namespace kiln::hopper {
+namespace {
+
+constexpr int kTensorMapBytes = 128;
+constexpr int kTensorMapAlignment = 64;
+constexpr int kRunRows = 16;
+
+/// A tile's place in a view, from which TMA takes one panel of `format` at a time.
+class Window {
+public:
+  Window(Emitter &e, const tile::Access &access, SharedFormat format)
+      : e(e), access(access), format(format),
+        corner(llvm::map_to_vector(access.indices, [&](Value index) { return e.integer(index); })),
+        tensorMap(e.arguments.addressOf(requestTensorMap())) {}
+
+  /// TMA counts axes from the innermost.
+  Registers coordinatesAt(Int row, int column) const {
+    SmallVector<Int> indices = corner;
+    indices[access.axes[0]] = indices[access.axes[0]] + row;
+    indices.back() = indices.back() + column;
+    return {indices.rbegin(), indices.rend()};
+  }
+
+  /// TMA stops at the view's own ends, and knows of no bounds short of them.
+  Int keepsWithinBounds(Int row) const {
+    int axis = access.axes[0];
+    if (access.bounds.empty())
+      return {e.b, 1, 1};
+    Int first = corner[axis] + row;
+    Int lower = e.integer(access.bounds[0]), upper = e.integer(access.bounds[1]);
+    return ((lower <= 0) | (lower <= first)) &
+           ((upper >= e.extentOf(access.view, axis)) | (first <= upper.max(0) - format.rows));
+  }
+
+  /// TMA faults on a store that starts before the view, and clips one at the end of a row only to
+  /// the next 16 bytes.
+  Int canStore(Int row, int column, int columns) const {
+    Registers start = coordinatesAt(row, column);
+    Int width = e.extentOf(access.view, access.axes[1]);
+    Int can = (width % (kChunkBytes / format.elementBytes)).equals(0) |
+              (Int(e.b, start.front()) <= width - columns);
+    for (Value index : start)
+      can = can & (Int(e.b, index) >= 0);
+    return can & keepsWithinBounds(row);
+  }
+
+  /// Whether every 16 picked rows follow one another, as those of a page do.
+  Int picksRuns() const {
+    Int broken(e.b, 0, 1);
+    for (auto [axis, picks] : llvm::zip_equal(access.pickedAxes, access.picks))
+      for (Value pick : e.registers(picks)) {
+        Int first(e.b, readLane(e.b, pick, e.lane & kRunRows));
+        broken = broken | !(axis == rowAxis() ? first + e.lane % kRunRows : first).equals(pick);
+      }
+    return !e.machine.anyLane(broken);
+  }
+
+  /// Picked rows must be runs.
+  void startLoad(Int address, Int barrier) const {
+    emitIf(e, elect(e.b), [&] {
+      NVVM::MBarrierArriveExpectTxOp::create(e.b, Type(), sharedPointer(e.b, barrier),
+                                             e.constant(format.bytes()), NVVM::MemScopeKind::CTA,
+                                             /*relaxed=*/false, Value());
+      if (access.picks.empty())
+        startPanels(corner, address, barrier);
+    });
+    e.machine.syncWarp();
+    for (int row = 0; !access.picks.empty() && row < format.rows; row += kRunRows) {
+      SmallVector<Int> first = corner;
+      for (auto [axis, picks] : llvm::zip_equal(access.pickedAxes, access.picks))
+        first[axis] = first[axis] + readLane(e.b, e.registers(picks)[row / kWarpThreads],
+                                             e.constant(row % kWarpThreads));
+      emitIf(e, elect(e.b),
+             [&] { startPanels(first, address + row * format.panelRowBytes, barrier); });
+      e.machine.syncWarp();
+    }
+  }
+
+  void startStore(Int row, int column, int columns, Int address, Int active) const {
+    std::string text =
+        llvm::formatv("@$0 cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group [$2, {}], [$1];",
+                      corner.size(), operandList(3, corner.size()));
+    for (int panel = 0; panel < columns; panel += format.panelColumns()) {
+      Registers reads{active, address + format.offsetOfColumn(panel), tensorMap};
+      llvm::append_range(reads, coordinatesAt(row, column + panel));
+      inlinePtx(e.b, text, {.reads = reads});
+    }
+    NVVM::CpAsyncBulkCommitGroupOp::create(e.b);
+  }
+
+private:
+  int rowAxis() const { return access.picks.empty() ? access.axes[0] : access.pickedAxes.back(); }
+
+  void startPanels(ArrayRef<Int> first, Int address, Int barrier) const {
+    auto inCluster = LLVM::LLVMPointerType::get(
+        e.b.getContext(), static_cast<unsigned>(NVVM::NVVMMemorySpace::SharedCluster));
+    for (int column = 0; column < format.columns; column += format.panelColumns()) {
+      Value to =
+          LLVM::IntToPtrOp::create(e.b, inCluster, Value(address + format.offsetOfColumn(column)));
+      Registers coordinates(first.rbegin(), first.rend());
+      coordinates[0] = first.back() + column;
+      NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
+          e.b, to, tensorMap, coordinates, sharedPointer(e.b, barrier), ValueRange(), Value(),
+          Value(), NVVM::TMALoadMode::TILE, /*isCTAOnly=*/false, nullptr, Value());
+    }
+  }
+
+  /// Asks the launcher for a descriptor, and gives its place in the argument block.
+  int requestTensorMap() const {
+    e.parameterOf(access.view).alignment = kChunkBytes;
+    TensorMap map{.parameter = static_cast<int>(cast<BlockArgument>(access.view).getArgNumber()),
+                  .box = std::vector(corner.size(), 1),
+                  .swizzleBytes = format.panelRowBytes};
+    map.box[rowAxis()] = access.picks.empty() ? format.rows : kRunRows;
+    map.box.back() = format.panelColumns();
+    for (const TensorMap &known : e.launch.tensorMaps)
+      if (known.parameter == map.parameter && known.box == map.box)
+        return known.offset;
+    map.offset = reserveArgument(e.launch, kTensorMapBytes, kTensorMapAlignment);
+    return e.launch.tensorMaps.emplace_back(map).offset;
+  }
+
+  Emitter &e;
+  tile::Access access;
+  SharedFormat format;
+  SmallVector<Int> corner;
+  Value tensorMap;
+};
+
+} // namespace
+
+bool isStreamedGather(Operation *op) {
+  auto fill = dyn_cast<FillOp>(op);
+  return fill && fill.getBulk() && !fill.getPicks().empty() && fill->getParentOfType<scf::ForOp>();
+}
+
+void fillSlot(Emitter &e, FillOp op, Int address, Int barrier) {
+  auto access = tile::Access::of(op);
+  RankedTensorType tile = tileOf(op.getRing());
+  auto byWarp = [&] {
+    llvm::SaveAndRestore lane(e.lane, freshLane(e.b));
+    if (isStreamedGather(op))
+      startRowsIn(e, access, tile, address, barrier);
+    else if (op.getBulk())
+      copyRowsIn(e, access, tile, address);
+    else
+      (tile.getRank() == 2 ? copyElementsIn : copyVectorIn)(e, access, tile, address);
+    e.machine.syncWarp();
+    arrive(e.b, barrier);
+  };
+  if (!op.getBulk() || (!access.picks.empty() && !isStreamedGather(op)))
+    return byWarp();
+
+  Window from(e, access, SharedFormat(tile));
+  auto byTma = [&] { from.startLoad(address, barrier); };
+  if (!access.picks.empty())
+    return emitIf(e, from.picksRuns(), byTma, byWarp);
+  if (access.bounds.empty())
+    return byTma();
+  emitIf(e, from.keepsWithinBounds(e.constant(0)), byTma, byWarp);
+}
+
+/// Each warp stages and stores its own rows, so no warp waits for another.
+void lower(Emitter &e, BulkStoreOp op) {
+  llvm::SaveAndRestore lane(e.lane, freshLane(e.b));
+  auto access = tile::Access::of(op);
+  RankedTensorType tile = op.getValue().getType();
+  SharedFormat staged(tile);
+  int width = staged.columns, step = static_cast<int>(op.getColumnsAttr().getInt());
+  staged.rows = kWarpRows;
+  staged.columns = step;
+  Int address = e.sharedAddress(op.getOffsetAttr()) + e.warp * staged.bytes();
+
+  for (auto [strip, row] : llvm::enumerate(stripRows(e, tile))) {
+    for (int column = 0; column < width; column += step) {
+      staged.columns = std::min(step, width - column);
+      NVVM::CpAsyncBulkWaitGroupOp::create(e.b, 0, /*read=*/e.b.getUnitAttr());
+      e.machine.syncWarp();
+      storeStrip(e, op.getValue(), static_cast<int>(strip),
+                 llvm::seq(column, column + staged.columns), staged, address, e.constant(0),
+                 e.constant(0));
+      fenceAsyncProxy(e.b);
+      e.machine.syncWarp();
+
+      auto byWarp = [&] {
+        SmallVector<Place> rows = locate(e, access, spreadOf(tile, 0));
+        copyRowsOut(e, access, ArrayRef(rows).slice(2 * strip, 2), column, staged, address);
+      };
+      if (!access.picks.empty()) {
+        byWarp();
+        continue;
+      }
+      Window to(e, access, staged);
+      Int byTma = to.canStore(row, column, staged.columns);
+      to.startStore(row, column, staged.columns, address, elect(e.b) & byTma);
+      e.machine.syncWarp();
+      emitIf(e, !byTma, byWarp);
+    }
+  }
+}
+
+} // namespace kiln::hopper

@@ -1,0 +1,177 @@
+// Dots on the tensor cores.
+
+#include "compiler/Targets/Hopper/Lowering/Emitter.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using namespace kiln::pipe;
+
+namespace kiln::hopper {
+namespace {
+
+/// A dot's operand in shared memory, as wgmma's descriptors see it. All sizes count 16 bytes.
+///
+///     bits   0..13     16..29              32..45                  62..63
+///            address   from panel to panel from 8 rows to the next swizzle
+class SharedOperand {
+public:
+  /// `depthIsRows` says whether the dot sums down the stored rows, or else along them. This
+  /// warpgroup's part starts `skip` times `step` rows or columns of the result in.
+  SharedOperand(Emitter &e, Value tile, bool depthIsRows, Int skip, int step)
+      : e(e), format(tileOf(tile)), depthIsRows(depthIsRows),
+        low(((e.integer(tile) & kAddressMask) >> 4) + skip * (offsetOf(step, 0) >> 4) +
+            (format.panelBytes() >> 4 << 16)) {}
+
+  /// The descriptor of the part that starts `across` rows or columns of the result in, at `depth`.
+  Value at(int across, int depth) const {
+    int swizzle = llvm::Log2_32(256 / format.panelRowBytes); // 128 bytes is 1, 64 is 2, 32 is 3.
+    uint32_t high = 8 * format.panelRowBytes >> 4 | static_cast<uint32_t>(swizzle) << 30;
+    return pack(e.b, low + (offsetOf(across, depth) >> 4), e.constant(static_cast<int32_t>(high)));
+  }
+
+private:
+  static constexpr int kAddressMask = 0x3FFFF;
+
+  int offsetOf(int across, int depth) const {
+    auto [row, column] = depthIsRows ? std::pair(depth, across) : std::pair(across, depth);
+    return row * format.panelRowBytes + format.offsetOfColumn(column);
+  }
+
+  Emitter &e;
+  SharedFormat format;
+  bool depthIsRows;
+  Int low;
+};
+
+/// A strip is two rows of a thread's registers. wgmma takes them interleaved, a pair at a time.
+size_t accumulatorIndex(size_t index, size_t rowLength) {
+  return index / 2 % 2 * rowLength + index / 4 * 2 + index % 2;
+}
+
+/// How many of a matrix's columns each warpgroup holds.
+int ownColumns(const Emitter &e, Value matrix) {
+  return static_cast<int>(tileOf(matrix).getDimSize(1)) / e.split.across;
+}
+
+/// How many of those a dot computes at a time.
+int columnsAtOnce(const Emitter &e, MmaOp op) {
+  constexpr int kWidestPromotion = 128;
+  int columns = ownColumns(e, op);
+  bool splits = columns > kWidestPromotion && columns % 16 == 0 &&
+                !cast<AwaitOp>(*op->user_begin()).getPromotion().empty();
+  return splits ? columns / 2 : columns;
+}
+
+/// One instruction. With no accumulator it starts from zero.
+Registers multiply(Emitter &e, MmaOp op, ValueRange acc, ValueRange lhs, Value rhs) {
+  size_t count = columnsAtOnce(e, op) / 2;
+  bool fromRegisters = lhs.size() > 1;
+  std::string transposes; // fp8 has none.
+  if (!tile::isFp8(tileOf(op.getRhs()))) {
+    if (!fromRegisters)
+      transposes = op.getLhsTransposed() ? ", 1" : ", 0";
+    transposes += op.getRhsTransposed() ? ", 0" : ", 1";
+  }
+  std::string text = llvm::formatv(
+      "wgmma.mma_async.sync.aligned.m64n{}k{}.f32.{}.{} {}, {}, ${}, {}, 1, 1{};", 2 * count,
+      mmaDepth(tileOf(op.getRhs())), tile::spell(tileOf(op.getLhs()).getElementType()),
+      tile::spell(tileOf(op.getRhs()).getElementType()), operandList(0, count),
+      fromRegisters ? operandList(count, lhs.size()) : "$" + std::to_string(count),
+      count + lhs.size(), acc.empty() ? 0 : 1, transposes);
+
+  Registers reads(lhs);
+  reads.push_back(rhs);
+  SmallVector<Type> fresh(count - acc.size(), e.b.getF32Type());
+  return inlinePtx(e.b, text, {.updates = acc, .writes = fresh, .reads = reads});
+}
+
+int stripsOf(const Emitter &e, MmaOp op) {
+  return static_cast<int>(tileOf(op).getDimSize(0) / kMmaRows / e.split.down);
+}
+
+int depthOf(MmaOp op) {
+  return static_cast<int>(tileOf(op.getRhs()).getDimSize(op.getRhsTransposed() ? 1 : 0));
+}
+
+/// Starts on the columns from `first`, and gives the registers of a tile of only those. `held` is
+/// the left operand, if that is in registers.
+Registers start(Emitter &e, MmaOp op, ValueRange held, int first) {
+  int strips = stripsOf(e, op);
+  size_t rowLength = columnsAtOnce(e, op) / 4;
+
+  // ptxas serialises wgmma if anything writes its registers after the fence, even a move.
+  std::optional<SharedOperand> lhs;
+  if (held.empty())
+    lhs.emplace(e, op.getLhs(), op.getLhsTransposed(), e.partDown() * strips, kMmaRows);
+  SharedOperand rhs(e, op.getRhs(), !op.getRhsTransposed(), e.partAcross(), ownColumns(e, op));
+  Registers acc = op.getAcc() ? pin(e.b, e.registers(op.getAcc())) : Registers();
+  NVVM::WgmmaFenceAlignedOp::create(e.b);
+
+  Registers results(2 * rowLength * strips);
+  for (int strip = 0; strip < strips; ++strip) {
+    auto inTile = [&](size_t i) { return 2 * rowLength * strip + accumulatorIndex(i, rowLength); };
+    Registers sums;
+    for (size_t index = 0; !acc.empty() && index < 2 * rowLength; ++index)
+      sums.push_back(acc[inTile(index)]);
+    for (int k = 0; k < depthOf(op); k += mmaDepth(tileOf(op.getRhs()))) {
+      Registers left =
+          lhs ? Registers{lhs->at(strip * kMmaRows, k)} : Registers(held.take_front(4));
+      held = held.drop_front(lhs ? 0 : 4);
+      sums = multiply(e, op, sums, left, rhs.at(first, k));
+    }
+    for (auto [index, sum] : llvm::enumerate(sums))
+      results[inTile(index)] = sum;
+  }
+  NVVM::WgmmaGroupSyncAlignedOp::create(e.b);
+  return results;
+}
+
+} // namespace
+
+Registers operandAt(Emitter &e, Value tile, int strip, int column) {
+  return operandOf(e.b, e.registers(tile), ownColumns(e, tile), strip, column);
+}
+
+void lower(Emitter &e, MmaOp op) {
+  Registers held;
+  if (tile::isTile(op.getLhs())) {
+    for (int strip = 0; strip < stripsOf(e, op); ++strip)
+      for (int k = 0; k < depthOf(op); k += mmaDepth(tileOf(op.getLhs())))
+        llvm::append_range(held, operandAt(e, op.getLhs(), strip, k));
+    held = pin(e.b, held);
+  }
+  Registers results = start(e, op, held, 0);
+  llvm::append_range(results, held);
+  e.define(op, results);
+}
+
+void lower(Emitter &e, AwaitOp op) {
+  MmaOp mma = op.getMma();
+  auto since = llvm::make_range(std::next(mma->getIterator()), op->getIterator());
+  NVVM::WgmmaWaitGroupSyncOp::create(e.b, llvm::count_if(since, llvm::IsaPred<MmaOp>));
+  int columns = ownColumns(e, op), step = columnsAtOnce(e, mma);
+  Registers pending = e.registers(op.getPending());
+  ValueRange held = ValueRange(pending).drop_front(registersOf(op.getType()) / (columns / step));
+  Registers product = pin(e.b, ValueRange(pending).drop_back(held.size()), held);
+  if (op.getPromotion().empty())
+    return e.define(op, product);
+
+  Registers factors = e.registers(op.getPromotion()[0]), totals = e.registers(op.getPromotion()[1]);
+  for (int first = 0; first < columns; first += step) {
+    if (first > 0) {
+      totals = pin(e.b, totals); // Else the last part's registers might still be needed.
+      product = start(e, mma, held, first);
+      NVVM::WgmmaWaitGroupSyncOp::create(e.b, 0);
+      product = pin(e.b, product, held);
+    }
+    for (auto [index, element] : llvm::enumerate(product)) {
+      size_t at = index / (step / 4) * (columns / 4) + first / 4 + index % (step / 4);
+      totals[at] = math::FmaOp::create(e.b, element, factors[at], totals[at]);
+    }
+  }
+  e.define(op, totals);
+}
+
+} // namespace kiln::hopper

@@ -1,0 +1,44 @@
+// The passes that know sm_90a. Pipeline.cpp gives their order.
+
+include "mlir/Pass/PassBase.td"
+
+class HopperPass<string name> : Pass<"hopper-" # name, "::mlir::func::FuncOp"> {
+  let dependentDialects = ["::kiln::pipe::PipeDialect"];
+}
+
+def FeedDots : HopperPass<"feed-dots"> {
+  let summary = "Turn dots into wgmma, and bring each operand to where wgmma can read it";
+  let description = [{
+    A load moves into a ring, rounded on the way if need be. A computed left operand stays in registers, unless
+    warpgroups split its columns; anything else is shared. Shared memory can be read either way round, so transposes cost nothing there.
+
+    But fp8 can be read only along its rows, and a left operand in registers is taken with its columns
+    in another order. So a loaded right operand that lies the wrong way is staged, for relays to
+    transpose and reorder, and meets a left operand in registers. In every other fp8 dot both operands
+    are in shared memory, transposed by the workers if need be.
+
+    An fp8 dot's sums keep about 14 bits, so kernels add them to a total with `fma`. That becomes part
+    of the wait.
+
+    Two kinds of load come through rings on their way to registers: aligned 16-bit or fp8 matrices, and
+    the f32 vectors that a loop of dots reads.
+  }];
+}
+
+def UseBulkStores : HopperPass<"use-bulk-stores"> {
+  let summary = "Send 16-bit and fp8 stores of aligned rows by way of shared memory";
+}
+
+def AllocateShared : HopperPass<"allocate-shared"> {
+  let summary = "Give rings, shared tiles, bulk stores and barriers their shared memory";
+  let description = [{
+    What the schedule leaves open grows while memory lasts: first a second slot for each ring that
+    workers read, then a panel for each bulk store, then deeper rings, then wider stores.
+  }];
+}
+
+def LowerToLanes : Pass<"hopper-lower-to-lanes", "::mlir::ModuleOp"> {
+  let summary = "Write each kernel out as the program of one thread";
+  let dependentDialects = ["::mlir::LLVM::LLVMDialect", "::mlir::NVVM::NVVMDialect",
+                           "::mlir::scf::SCFDialect"];
+}

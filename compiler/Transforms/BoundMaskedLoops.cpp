@@ -1,0 +1,63 @@
+#include "compiler/Transforms/Intervals.h"
+#include "compiler/Transforms/Passes.h"
+
+#include "mlir/Transforms/LoopInvariantCodeMotionUtils.h"
+
+using namespace mlir;
+
+namespace kiln {
+
+#define GEN_PASS_DEF_BOUNDMASKEDLOOPS
+#include "compiler/Transforms/Passes.h.inc"
+
+namespace {
+
+/// Emits a search for the first `n` in [begin, end) that passes `test`, giving `end` if none does.
+Int bisect(ImplicitLocOpBuilder &b, Int begin, Int end, function_ref<Int(Int)> test) {
+  SmallVector<Value> range{begin, end};
+  auto loop = scf::WhileOp::create(
+      b, ValueRange(range).getTypes(), range,
+      [&](OpBuilder &, Location, ValueRange left) {
+        scf::ConditionOp::create(b, Int(b, left[0]) < left[1], left);
+      },
+      [&](OpBuilder &, Location, ValueRange left) {
+        Int low(b, left[0]), high(b, left[1]), middle = (low + high) >> 1, passes = test(middle);
+        scf::YieldOp::create(b, {passes.select(low, middle + 1), passes.select(middle, high)});
+      });
+  return {b, loop.getResult(0)};
+}
+
+void bound(tile::SkipUnlessOp skip) {
+  scf::ForOp loop = skip.getLoop();
+  ImplicitLocOpBuilder b(skip.getLoc(), loop);
+  auto shows = [&](Int first, Int last) {
+    return judgeMask(b, skip.getMask(), loop, {first, last}).any;
+  };
+
+  Int lower(b, loop.getLowerBound()), upper(b, loop.getUpperBound());
+  Int begin = bisect(b, lower, upper, [&](Int n) { return shows(lower, n); });
+  Int end = bisect(b, begin, upper, [&](Int n) { return !shows(n, upper - 1); });
+  loop.setLowerBound(begin);
+  loop.setUpperBound(end);
+  skip.erase();
+
+  // A search always ends, so unlike other loops it may leave an outer one that it does not vary in.
+  auto isMovable = [&](Operation *op, Region *) {
+    bool isSearch = op == Value(begin).getDefiningOp() || op == Value(end).getDefiningOp();
+    return isSearch || isPure(op);
+  };
+  if (auto outer = dyn_cast<scf::ForOp>(loop->getParentOp()))
+    moveLoopInvariantCode(
+        outer.getLoopRegions(),
+        [&](Value value, Region *) { return outer.isDefinedOutsideOfLoop(value); }, isMovable,
+        [&](Operation *op, Region *) { op->moveBefore(outer); });
+}
+
+struct BoundMaskedLoops : impl::BoundMaskedLoopsBase<BoundMaskedLoops> {
+  void runOnOperation() override {
+    llvm::for_each(collect<tile::SkipUnlessOp>(getOperation()), bound);
+  }
+};
+
+} // namespace
+} // namespace kiln

@@ -1,0 +1,82 @@
+#include "compiler/Transforms/Intervals.h"
+#include "compiler/Transforms/Passes.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Matchers.h"
+
+using namespace mlir;
+
+namespace kiln {
+
+#define GEN_PASS_DEF_BYPASSMASKS
+#include "compiler/Transforms/Passes.h.inc"
+
+namespace {
+
+/// The selects of `loop` that choose by `mask`, or by a broadcast of it.
+void findSelects(Value mask, scf::ForOp loop, SmallVectorImpl<arith::SelectOp> &selects) {
+  for (OpOperand &use : mask.getUses()) {
+    Operation *user = use.getOwner();
+    if (isa<tile::ExpandOp, tile::BroadcastOp>(user))
+      findSelects(user->getResult(0), loop, selects);
+    else if (isa<arith::SelectOp>(user) && use.getOperandNumber() == 0 && loop->isAncestor(user))
+      selects.push_back(cast<arith::SelectOp>(user));
+  }
+}
+
+SmallVector<Value> conjunctsOf(Value mask) {
+  auto both = mask.getDefiningOp<arith::AndIOp>();
+  if (!both)
+    return {mask};
+  SmallVector<Value> conjuncts = conjunctsOf(both.getLhs());
+  llvm::append_range(conjuncts, conjunctsOf(both.getRhs()));
+  return conjuncts;
+}
+
+/// Repeats, where the builder stands, the loads and element-wise steps by which `loop` makes
+/// `tile`.
+Value recompute(OpBuilder &b, Value tile, scf::ForOp loop, IRMapping &copies) {
+  Operation *op = tile.getDefiningOp();
+  if (op && tile::isTile(tile) && loop->isAncestor(op) && !copies.contains(tile) &&
+      (op->hasTrait<OpTrait::Elementwise>() ||
+       isa<tile::SplatOp, tile::ExpandOp, tile::BroadcastOp, tile::LoadOp>(op))) {
+    for (Value operand : op->getOperands())
+      recompute(b, operand, loop, copies);
+    b.clone(*op, copies);
+  }
+  return copies.lookupOrDefault(tile);
+}
+
+void bypass(arith::SelectOp select, scf::ForOp loop) {
+  ImplicitLocOpBuilder b(select.getLoc(), select);
+  Value tile = select.getTrueValue();
+  for (Value part : conjunctsOf(select.getCondition())) {
+    auto keep = [&](OpBuilder &, Location) { scf::YieldOp::create(b, tile); };
+    auto apply = [&](OpBuilder &, Location) {
+      IRMapping copies;
+      Value masked = arith::SelectOp::create(b, recompute(b, part, loop, copies), tile,
+                                             select.getFalseValue());
+      scf::YieldOp::create(b, masked);
+    };
+    if (Value whole = judgeMask(b, part).all; matchPattern(whole, m_Zero()))
+      tile = arith::SelectOp::create(b, part, tile, select.getFalseValue());
+    else
+      tile = scf::IfOp::create(b, whole, keep, apply).getResult(0);
+  }
+  select.replaceAllUsesWith(tile);
+  select.erase();
+}
+
+struct BypassMasks : impl::BypassMasksBase<BypassMasks> {
+  void runOnOperation() override {
+    for (auto skip : collect<tile::SkipUnlessOp>(getOperation())) {
+      SmallVector<arith::SelectOp> selects;
+      findSelects(skip.getMask(), skip.getLoop(), selects);
+      for (arith::SelectOp select : selects)
+        bypass(select, skip.getLoop());
+    }
+  }
+};
+
+} // namespace
+} // namespace kiln

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "mlir/IR/Value.h"
+
+namespace kiln {
+
+/// The greatest divisor of `of`, a power of two, that the scalar `value` is sure to be a multiple
+/// of.
+int64_t knownDivisor(mlir::Value value, int64_t of, int patience = 8);
+
+} // namespace kiln

@@ -1,0 +1,113 @@
+#include "compiler/Transforms/Feeder.h"
+
+#include "compiler/Transforms/Divisors.h"
+#include "compiler/Transforms/Recipes.h"
+
+using namespace mlir;
+using namespace kiln::pipe;
+
+namespace kiln {
+
+bool hasAlignedRows(RankedTensorType tile, const tile::Access &access) {
+  int last = static_cast<int>(access.indices.size()) - 1;
+  if (tile.getRank() != 2 || access.type().getStrided() ||
+      tile.getElementType() != access.type().getElementType() ||
+      !llvm::is_contained(access.axes, last) || !access.boundsOf(last).empty())
+    return false;
+  int64_t chunk = kChunkBytes / bytesOf(tile);
+  return knownDivisor(access.indices.back(), chunk) == chunk;
+}
+
+int defaultWarpgroups(func::FuncOp kernel) {
+  auto dots = collect<tile::DotOp>(kernel);
+  for (int64_t count : {2, 3})
+    if (llvm::all_of(dots, [&](tile::DotOp dot) {
+          return dot.getType().getDimSize(0) % (count * kWarpgroupRows) == 0;
+        }))
+      return static_cast<int>(count);
+  return 1;
+}
+
+Operand seeThroughTranspose(Value value) {
+  auto transpose = value.getDefiningOp<tile::TransposeOp>();
+  return transpose ? Operand{transpose.getSource(), true} : Operand{value, false};
+}
+
+void Feeder::prefetchTheRest() {
+  Recipe picking; // Whoever fills a ring repeats these loads, and cannot read a ring.
+  for (auto load : collect<tile::LoadOp>(kernel))
+    picking.set_union(recipeOf(load.getPicks()).value_or(Recipe()));
+  for (auto load : collect<tile::LoadOp>(kernel))
+    if (!picking.contains(load))
+      prefetch(load);
+}
+
+/// Workers that loaded it themselves would wait for memory between one dot and the next.
+static bool isStreamedVector(tile::LoadOp load, RankedTensorType type) {
+  constexpr int kLongest = 256;
+  return type.getRank() == 1 && type.getElementType().isF32() &&
+         type.getNumElements() <= kLongest && load.getPicks().empty() &&
+         isa<scf::ForOp>(load->getParentOp()) && holds<MmaOp>(load->getParentOp());
+}
+
+void Feeder::prefetch(tile::LoadOp load) {
+  auto type = dyn_cast<RankedTensorType>(load.getType());
+  if (!type || load.use_empty() ||
+      !(isStreamedVector(load, type) || (prefersRing(load, type) && asFetchable(load))))
+    return;
+  Value slot = places.lookup(load);
+  if (!slot)
+    slot = fetch(load, type);
+  ImplicitLocOpBuilder b(load.getLoc(), load);
+  load.replaceAllUsesWith(ReadOp::create(b, type, slot).getResult());
+}
+
+tile::LoadOp Feeder::asFetchable(Value value) const {
+  RankedTensorType type = tile::typeOf(value);
+  if (auto rounded = value.getDefiningOp<arith::TruncFOp>(); rounded && !tile::isFp8(type))
+    value = rounded.getIn();
+  auto load = value.getDefiningOp<tile::LoadOp>();
+  bool can = load && tile::Access::of(load).pickedRank() <= 1 && recipeOf(load.getPicks()) &&
+             canFetch(load, type);
+  return can ? load : nullptr;
+}
+
+Attribute Feeder::scheduled(tile::LoadOp load, StringRef name) {
+  return kernel.getArgAttr(cast<BlockArgument>(load.getView()).getArgNumber(), name);
+}
+
+Value Feeder::inShared(Value value) {
+  Value &placed = places[value];
+  if (placed)
+    return placed;
+
+  if (tile::LoadOp load = asFetchable(value))
+    return placed = fetch(load, tile::typeOf(value));
+  ImplicitLocOpBuilder b(value.getLoc(), value.getContext());
+  b.setInsertionPointAfterValue(value);
+  auto type = SharedType::get(b.getContext(), tile::typeOf(value));
+  return placed = ShareOp::create(b, type, value, nullptr);
+}
+
+Value Feeder::addRing(tile::LoadOp load, RankedTensorType type, IntegerAttr depth, Value staging) {
+  auto b = ImplicitLocOpBuilder::atBlockBegin(load.getLoc(), &kernel.front());
+  if (staging)
+    b.setInsertionPointAfterValue(staging);
+  return RingOp::create(b, b.getType<RingType>(type), staging, depth, nullptr, nullptr);
+}
+
+Value Feeder::fetch(tile::LoadOp load, RankedTensorType type, Value staging) {
+  ImplicitLocOpBuilder b(load.getLoc(), load);
+  auto access = tile::Access::of(load);
+  auto depth = cast_or_null<IntegerAttr>(scheduled(load, kDepthAttr));
+  return access.create<FetchOp>(b, b.getType<SlotType>(type), addRing(load, type, depth, staging),
+                                isBulk(staging ? tileOf(staging) : type, access));
+}
+
+MmaOp Feeder::start(tile::DotOp dot, Operand lhs, Operand rhs) {
+  ImplicitLocOpBuilder b(dot.getLoc(), dot);
+  return MmaOp::create(b, PendingType::get(b.getContext(), dot.getType()), lhs.tile, rhs.tile,
+                       dot.getAcc(), lhs.transposed, rhs.transposed, dot.getStage());
+}
+
+} // namespace kiln

@@ -1,0 +1,177 @@
+#include "compiler/Transforms/Intervals.h"
+
+#include "compiler/Dialect/Tile/Tile.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Matchers.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace kiln {
+namespace {
+
+class Evaluator {
+public:
+  /// Within one iteration, where every scalar is at hand.
+  explicit Evaluator(ImplicitLocOpBuilder &b) : b(b) {}
+
+  Evaluator(ImplicitLocOpBuilder &b, scf::ForOp loop, Interval iterations) : b(b), loop(loop) {
+    known.try_emplace(loop.getInductionVar(), iterations);
+  }
+
+  /// A condition is the interval from "all are true" to "any is true".
+  Interval truth(Value condition) {
+    return bound(condition).value_or(Interval{Int(b, 0, 1), Int(b, 1, 1)});
+  }
+
+private:
+  using Bounds = std::optional<Interval>;
+
+  Bounds bound(Value value) {
+    if (auto found = known.find(value); found != known.end())
+      return found->second;
+    Bounds bounds = compute(value);
+    known.try_emplace(value, bounds);
+    return bounds;
+  }
+
+  Bounds compute(Value value) {
+    auto type = dyn_cast<IntegerType>(getElementTypeOrSelf(value));
+    if (!type)
+      return {};
+    if (APInt constant; matchPattern(value, m_ConstantInt(&constant)))
+      return exactly(Int(b, constant.getSExtValue(), type.getWidth()));
+    if (!tile::isTile(value) && (!loop || loop.isDefinedOutsideOfLoop(value)))
+      return exactly(Int(b, value));
+
+    Operation *op = value.getDefiningOp();
+    if (!op)
+      return {};
+    if (isa<tile::SplatOp, tile::ExpandOp, tile::BroadcastOp, tile::TransposeOp>(op))
+      return bound(op->getOperand(0));
+    if (isa<tile::ArangeOp>(op))
+      return Interval{Int(b, 0), Int(b, tile::typeOf(value).getNumElements() - 1)};
+    if (isa<math::AbsIOp, arith::ExtSIOp>(op))
+      return unary(op, bound(op->getOperand(0)));
+    if (isa<arith::SelectOp>(op))
+      return choose(truth(op->getOperand(0)), bound(op->getOperand(1)), bound(op->getOperand(2)));
+    if (!isa<arith::ArithDialect>(op->getDialect()) || op->getNumOperands() != 2)
+      return {};
+    if (getElementTypeOrSelf(op->getOperand(0)).isInteger(1))
+      return logic(op, truth(op->getOperand(0)), truth(op->getOperand(1)));
+
+    Bounds lhs = bound(op->getOperand(0)), rhs = bound(op->getOperand(1));
+    if (!lhs || !rhs)
+      return {};
+    if (auto comparison = dyn_cast<arith::CmpIOp>(op))
+      return compare(comparison.getPredicate(), *lhs, *rhs);
+    return arithmetic(op, *lhs, *rhs);
+  }
+
+  Bounds unary(Operation *op, Bounds x) {
+    if (!x)
+      return {};
+    if (isa<math::AbsIOp>(op))
+      return Interval{x->low.max(x->high * -1).max(0), x->high.max(x->low * -1)};
+    auto widen = [&](Int end) {
+      return Int(b, b.createOrFold<arith::ExtSIOp>(getElementTypeOrSelf(op->getResult(0)), end));
+    };
+    return isExact(*x) ? exactly(widen(x->low)) : Interval{widen(x->low), widen(x->high)};
+  }
+
+  static Bounds choose(Interval condition, Bounds x, Bounds y) {
+    if (!x || !y)
+      return {};
+    if (Value(x->low).getType().isInteger(1))
+      return either(both(condition, *x), both(negate(condition), *y));
+    auto pick = [&](Int first, Int second, Int mixed) {
+      return condition.low.select(first, condition.high.select(mixed, second));
+    };
+    return Interval{pick(x->low, y->low, x->low.min(y->low)),
+                    pick(x->high, y->high, x->high.max(y->high))};
+  }
+
+  Bounds arithmetic(Operation *op, Interval x, Interval y) {
+    if (isExact(x) && isExact(y)) {
+      Value lhs = x.low;
+      Operation *scalar =
+          b.create(op->getLoc(), op->getName().getIdentifier(), {lhs, y.low}, lhs.getType());
+      return exactly(Int(b, scalar->getResult(0)));
+    }
+    if (isa<arith::AddIOp>(op))
+      return Interval{x.low + y.low, x.high + y.high};
+    if (isa<arith::SubIOp>(op))
+      return Interval{x.low - y.high, x.high - y.low};
+    if (isa<arith::MinSIOp>(op))
+      return Interval{x.low.min(y.low), x.high.min(y.high)};
+    if (isa<arith::MaxSIOp>(op))
+      return Interval{x.low.max(y.low), x.high.max(y.high)};
+    if (isa<arith::MulIOp>(op) && isExact(x))
+      std::swap(x, y);
+    if (!isExact(y))
+      return {};
+    return TypeSwitch<Operation *, Bounds>(op)
+        .Case<arith::MulIOp, arith::FloorDivSIOp, arith::CeilDivSIOp>([&](auto monotonic) {
+          using Op = decltype(monotonic);
+          Int first = x.low.apply<Op>(y.low), last = x.high.apply<Op>(y.low);
+          return Interval{first.min(last), first.max(last)};
+        })
+        .Default(std::nullopt);
+  }
+
+  static Bounds compare(arith::CmpIPredicate predicate, Interval x, Interval y) {
+    using enum arith::CmpIPredicate;
+    auto less = [](Interval l, Interval r) { return Interval{l.high < r.low, l.low < r.high}; };
+    switch (predicate) {
+    case slt:
+      return less(x, y);
+    case sgt:
+      return less(y, x);
+    case sge:
+      return negate(less(x, y));
+    case sle:
+      return negate(less(y, x));
+    case ne:
+      return either(less(x, y), less(y, x));
+    case eq:
+      return negate(either(less(x, y), less(y, x)));
+    default:
+      return {};
+    }
+  }
+
+  static Bounds logic(Operation *op, Interval x, Interval y) {
+    if (isa<arith::AndIOp>(op))
+      return both(x, y);
+    if (isa<arith::OrIOp>(op))
+      return either(x, y);
+    if (isa<arith::XOrIOp>(op))
+      return either(both(x, negate(y)), both(negate(x), y));
+    return {};
+  }
+
+  static Interval exactly(Int value) { return {value, value}; }
+  static bool isExact(Interval x) { return Value(x.low) == Value(x.high); }
+  static Interval negate(Interval x) { return {!x.high, !x.low}; }
+  static Interval both(Interval x, Interval y) { return {x.low & y.low, x.high & y.high}; }
+  static Interval either(Interval x, Interval y) { return {x.low | y.low, x.high | y.high}; }
+
+  ImplicitLocOpBuilder &b;
+  scf::ForOp loop;
+  DenseMap<Value, Bounds> known;
+};
+
+} // namespace
+
+Verdict judgeMask(ImplicitLocOpBuilder &b, Value mask, scf::ForOp loop, Interval iterations) {
+  Interval truth = Evaluator(b, loop, iterations).truth(mask);
+  return {.all = truth.low, .any = truth.high};
+}
+
+Verdict judgeMask(ImplicitLocOpBuilder &b, Value mask) {
+  Interval truth = Evaluator(b).truth(mask);
+  return {.all = truth.low, .any = truth.high};
+}
+
+} // namespace kiln

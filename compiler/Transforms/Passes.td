@@ -1,0 +1,112 @@
+// The passes that belong to no one target. Pipeline.cpp gives their order.
+
+include "mlir/Pass/PassBase.td"
+
+class KernelPass<string name> : Pass<name, "::mlir::func::FuncOp"> {
+  let dependentDialects = ["::kiln::pipe::PipeDialect", "::mlir::scf::SCFDialect"];
+}
+
+def HoistInvariants : KernelPass<"hoist-invariants"> {
+  let summary = "Move pure ops and loads of scalars out of the loops that do not change them";
+  let description = [{
+    A load cannot fault, and no kernel writes a view that it reads.
+  }];
+}
+
+def BypassMasks : KernelPass<"bypass-masks"> {
+  let summary = "Branch over a mask in the iterations where it hides nothing";
+  let description = [{
+    Each conjunct of a `tile.skip_unless` mask is judged over intervals, with a few scalar steps in
+    each iteration, and is computed and applied only where it might be false. On an H100 that is as
+    fast as separate loops for masked and unmasked iterations, in half the code. The loads that a
+    conjunct needs move into its branch.
+  }];
+}
+
+def BoundMaskedLoops : KernelPass<"bound-masked-loops"> {
+  let summary = "Trim the iterations that a mask hides off both ends of a loop";
+  let description = [{
+    Intervals can say that a whole run of iterations is hidden, so two bisections at run time find
+    the bounds, and a narrow window never scans the blocks outside it.
+  }];
+}
+
+def FactorBitMasks : KernelPass<"factor-bit-masks"> {
+  let summary = "Move a constant `&` from `start + arange` onto the `arange`, if `start` is aligned";
+  let description = [{
+    A lowering can then see which of a thread's elements are equal, and compute what follows from
+    them once. That is how eight elements come to share one draw of a random number generator.
+  }];
+}
+
+def AssignLayouts : KernelPass<"assign-layouts"> {
+  let summary = "Deal every tile out to threads, as the dots need it";
+  let description = [{
+    Every matrix takes the layout of the accumulator (`pipe.fragment`), so that work between dots
+    stays in registers. A vector lies along its rows or its columns, as its neighbours do. What
+    must cross warps goes through shared memory: transposes, and vectors needed both ways
+    that cannot simply be computed twice.
+  }];
+}
+
+def DeferSums : KernelPass<"defer-sums"> {
+  let summary = "Keep running row sums in each thread, and add across threads after the loop";
+}
+
+def ReduceAcrossWarps : KernelPass<"reduce-across-warps"> {
+  let summary = "Fold within each warp, then give every thread all the warps' results to finish with";
+}
+
+def RotateLoops : KernelPass<"rotate-loops"> {
+  let summary = "Bring each iteration's dots of stage 1 beside the next one's dots of stage 0";
+  let description = [{
+    Cut a loop's body before its first dot of stage 1, into A and B. Then
+
+    ```text
+    for i: A(i); B(i)     becomes     A(0); for i > 0: { B(i - 1); A(i) }; B(last)
+    ```
+
+    and A's dots that need nothing from B start first, so that the rest of A runs under B's dots.
+  }];
+}
+
+def SinkAwaits : KernelPass<"sink-awaits"> {
+  let summary = "Wait for each dot as late as its uses allow";
+}
+
+def ReleaseSlots : KernelPass<"release-slots"> {
+  let summary = "Release each slot as soon as the last dot that reads it has ended";
+}
+
+def TakeTurns : KernelPass<"take-turns"> {
+  let summary = "Have warpgroups start a loop's dots in turn, where the schedule asks for it";
+  let description = [{
+    One warpgroup's dots then run under the others' arithmetic, where in step they would all
+    compete first for the tensor cores and then for everything else.
+  }];
+}
+
+def SplitRoles : KernelPass<"split-roles"> {
+  let summary = "Split a kernel into a dispatcher, loaders, relays and workers";
+  let description = [{
+    The dispatcher runs one ticket ahead. It draws the ticket, does the scalar work that follows
+    from it, mails the results unless the ticket can be skipped, and starts the bulk loads that a
+    ticket makes once. Loaders follow the inner loops and fill the other rings, in the order in
+    which the workers acquire them, so that none can wait for another in a circle. Relays follow
+    them too, if any ring is staged. The workers do the rest.
+  }];
+  let dependentDialects = ["::kiln::pipe::PipeDialect", "::mlir::scf::SCFDialect",
+                           "::mlir::ub::UBDialect"];
+}
+
+def PlaceBarriers : KernelPass<"place-barriers"> {
+  let summary = "Order each write to shared memory against the reads before and after it";
+}
+
+def SinkIndices : KernelPass<"sink-indices"> {
+  let summary = "Make each tile of indices within the branches that use it";
+  let description = [{
+    A mask's indices are often a gather's too. Once that has gone to a loader, workers need them
+    only where the mask hides something, and should not hold them in registers elsewhere.
+  }];
+}

@@ -1,0 +1,264 @@
+#include "compiler/Support/Int.h"
+#include "compiler/Transforms/Passes.h"
+#include "compiler/Transforms/Recipes.h"
+#include "compiler/Transforms/Tickets.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "mlir/Transforms/RegionUtils.h"
+
+using namespace mlir;
+using namespace kiln::pipe;
+
+namespace kiln {
+
+#define GEN_PASS_DEF_SPLITROLES
+#include "compiler/Transforms/Passes.h.inc"
+
+namespace {
+
+/// The producers' warpgroup has these warps for loaders and relays, and one for the dispatcher.
+constexpr size_t kSpareWarps = 3;
+
+Value stagingOf(FetchOp fetch) { return fetch.getRing().getDefiningOp<RingOp>().getStaging(); }
+
+void fill(ImplicitLocOpBuilder &b, FetchOp fetch) {
+  Value ring = stagingOf(fetch) ? stagingOf(fetch) : fetch.getRing();
+  tile::Access::of(fetch).create<FillOp>(b, ring, fetch.getBulk());
+}
+
+/// Whether one role can run `root` for all: it touches no tile and writes nothing.
+bool isScalarWork(Operation *root) {
+  auto isPlain = [](Type type) { return type.isIntOrFloat() || isa<tile::ViewType>(type); };
+  auto check = [&](Operation *op) {
+    bool scalar = !isa<PipeDialect>(op->getDialect()) && !isa<tile::StoreOp>(op) &&
+                  llvm::all_of(op->getOperandTypes(), isPlain) &&
+                  llvm::all_of(op->getResultTypes(), isPlain);
+    return scalar ? WalkResult::advance() : WalkResult::interrupt();
+  };
+  return !root->walk(check).wasInterrupted();
+}
+
+/// Strips a copy of the kernel down to its scalars and control flow, with what `serve` emits in
+/// place of the fetches that `serves` accepts. Carried tiles are left unused, for canonicalization
+/// to drop.
+void keepOnlyFetches(RoleOp role, function_ref<bool(FetchOp)> serves,
+                     function_ref<void(ImplicitLocOpBuilder &, FetchOp)> serve = fill) {
+  Recipe picking;
+  for (auto fetch : collect<FetchOp>(role))
+    if (serves(fetch))
+      picking.set_union(recipeOf(fetch.getPicks()).value_or(Recipe()));
+
+  auto forget = [&](ValueRange values, bool scalarsToo) {
+    auto b = ImplicitLocOpBuilder::atBlockBegin(role.getLoc(), role.getBody());
+    for (Value value : values)
+      if (scalarsToo || !value.getType().isIntOrFloat())
+        value.replaceAllUsesWith(ub::PoisonOp::create(b, value.getType()));
+  };
+  for (Operation *op : collect<Operation *>(role)) {
+    if (isa<scf::SCFDialect>(op->getDialect())) {
+      forget(op->getResults(), /*scalarsToo=*/false);
+      if (auto loop = dyn_cast<scf::ForOp>(op))
+        forget(loop.getRegionIterArgs(), /*scalarsToo=*/false);
+      continue;
+    }
+    if (isa<RoleOp, tile::TicketsOp>(op) || isScalarWork(op) || picking.contains(op))
+      continue;
+    if (auto fetch = dyn_cast<FetchOp>(op); fetch && serves(fetch)) {
+      ImplicitLocOpBuilder here(fetch.getLoc(), fetch);
+      serve(here, fetch);
+    }
+    forget(op->getResults(), /*scalarsToo=*/true);
+    op->erase();
+  }
+}
+
+class Splitter {
+public:
+  Splitter(func::FuncOp kernel, tile::TicketsOp tickets)
+      : kernel(kernel), tickets(tickets), b(tickets.getLoc(), kernel.getContext()) {}
+
+  void run() {
+    for (auto skip : collect<tile::SkipTicketUnlessOp>(tickets)) {
+      needs.push_back(skip.getNeeded());
+      skip.erase();
+    }
+    findMessage();
+    for (Operation &op : kernel.front().without_terminator())
+      if (!isa<RingOp>(op))
+        program.push_back(&op);
+    int relays = llvm::any_of(collect<FetchOp>(kernel), stagingOf) ? kRelayParts : 0;
+    size_t loaders = chooseLoaders(kSpareWarps - relays);
+
+    b.setInsertionPoint(kernel.front().getTerminator());
+    mailbox = MailboxOp::create(b, b.getType<MailboxType>(), 1 + message.size(), nullptr);
+    addRole("dispatcher", /*workers=*/false, [&](RoleOp role, IRMapping &map) {
+      keepOnlyFetches(role, [&](FetchOp fetch) { return !loaderOf.contains(fetch.getRing()); });
+      dispatch(map);
+    });
+    for (size_t loader = 0; loader < loaders; ++loader)
+      addRole("loader", /*workers=*/false, [&](RoleOp role, IRMapping &map) {
+        keepOnlyFetches(role, [&](FetchOp fetch) {
+          return loaderOf.lookup_or(fetch.getRing(), kSpareWarps) == loader;
+        });
+        follow(map);
+      });
+    for (int part = 0; part < relays; ++part)
+      addRole("relay", /*workers=*/false, [&](RoleOp role, IRMapping &map) {
+        keepOnlyFetches(
+            role, [](FetchOp fetch) { return stagingOf(fetch) != nullptr; },
+            [&](ImplicitLocOpBuilder &here, FetchOp fetch) {
+              RelayOp::create(here, fetch.getRing(), part);
+            });
+        follow(map);
+      });
+    addRole("workers", /*workers=*/true, [&](RoleOp role, IRMapping &map) {
+      for (auto fetch : collect<FetchOp>(role)) {
+        ImplicitLocOpBuilder here(fetch.getLoc(), fetch);
+        fetch.replaceAllUsesWith(
+            AcquireOp::create(here, fetch.getType(), fetch.getRing()).getResult());
+        fetch.erase();
+      }
+      follow(map);
+    });
+
+    for (Operation *op : llvm::reverse(program))
+      op->erase();
+  }
+
+private:
+  /// Gives a loader to each ring that is filled within control flow, and returns how many there
+  /// are. Plain bulk fills share one; any other may keep its warp busy until the data arrive, so
+  /// spare loaders take such fills off the dispatcher too.
+  size_t chooseLoaders(size_t most) {
+    auto isQuick = [](FetchOp fetch) {
+      return fetch.getBulk() && fetch.getBounds().empty() && fetch.getPicks().empty();
+    };
+    size_t turn = 0;
+    std::optional<size_t> quick;
+    auto fetches = collect<FetchOp>(kernel);
+    for (FetchOp fetch : fetches) {
+      bool isInner = fetch->getParentOfType<scf::ForOp>() || fetch->getParentOfType<scf::IfOp>();
+      if (!isInner || loaderOf.contains(fetch.getRing()))
+        continue;
+      if (isQuick(fetch) && !quick)
+        quick = turn++ % most;
+      loaderOf[fetch.getRing()] = isQuick(fetch) ? *quick : turn++ % most;
+    }
+    for (FetchOp fetch : fetches)
+      if (turn < most && !isQuick(fetch) && !loaderOf.contains(fetch.getRing()))
+        loaderOf[fetch.getRing()] = turn++;
+    return std::min(turn, most);
+  }
+
+  /// Finds the scalar work that follows from the ticket alone, and gathers it at the top of the
+  /// ticket's body. The message is whatever the rest of the body uses of it.
+  void findMessage() {
+    Block *body = tickets.getBody();
+    Block::iterator rest = body->begin();
+    SmallVector<Value> known{tickets.getTicket()};
+    for (Operation &op : llvm::make_early_inc_range(*body)) {
+      if (!isScalarWork(&op))
+        continue;
+      SetVector<Value> inputs(llvm::from_range, op.getOperands());
+      getUsedValuesDefinedAbove(op.getRegions(), inputs);
+      inputs.remove_if([&](Value input) { return input.getParentBlock() != body; });
+      if (!llvm::all_of(inputs, [&](Value input) { return llvm::is_contained(known, input); }))
+        continue;
+
+      if (op.getIterator() == rest)
+        ++rest;
+      if (inputs.empty()) {
+        op.moveBefore(tickets);
+        continue;
+      }
+      op.moveBefore(body, rest);
+      dispatched.insert(&op);
+      llvm::append_range(known, op.getResults());
+    }
+    message = llvm::filter_to_vector(known, [&](Value value) {
+      return llvm::any_of(value.getUsers(), [&](Operation *user) {
+        return !dispatched.contains(body->findAncestorOpInBlock(*user));
+      });
+    });
+  }
+
+  /// Adds a role that starts as a copy of the whole kernel.
+  void addRole(StringRef name, bool workers, function_ref<void(RoleOp, IRMapping &)> specialize) {
+    auto role = RoleOp::create(b, name, workers);
+    OpBuilder::InsertionGuard guard(b);
+    b.createBlock(&role.getRegion());
+    IRMapping map;
+    for (Operation *op : program)
+      b.clone(*op, map);
+    specialize(role, map);
+  }
+
+  /// Turns a role's copy of the ticket loop into one that draws tickets and mails each message,
+  /// led by "true". A lone "false" ends the others.
+  void dispatch(IRMapping &map) {
+    auto copy = cast<tile::TicketsOp>(map.lookup(tickets.getOperation()));
+    if (dispatched.empty())
+      b.setInsertionPointToStart(copy.getBody());
+    else
+      b.setInsertionPointAfter(map.lookup(dispatched.back()));
+    SmallVector<Value> sent{Int(b, 1, 1)};
+    for (Value value : message)
+      sent.push_back(map.lookup(value));
+    Operation *send = SendOp::create(b, mailbox, sent);
+
+    // A ticket drawn any sooner might wait here while another block stands idle.
+    b.setInsertionPointToEnd(copy.getBody());
+    DrainOp::create(b, mailbox);
+    for (Value needed : needs)
+      if (needed.getParentBlock() != tickets.getBody() ||
+          dispatched.contains(needed.getDefiningOp()))
+        guardTheRest(send, map.lookupOrDefault(needed));
+
+    b.setInsertionPointAfter(drawInALoop(copy));
+    SendOp::create(b, mailbox, Value(Int(b, 0, 1)));
+  }
+
+  /// Turns a role's copy of the ticket loop into one that runs once for each message.
+  void follow(IRMapping &map) {
+    auto copy = cast<tile::TicketsOp>(map.lookup(tickets.getOperation()));
+    SmallVector<Type> types{b.getI1Type()};
+    llvm::append_range(types, ValueRange(message).getTypes());
+    b.setInsertionPoint(copy);
+    auto loop = scf::WhileOp::create(
+        b, ArrayRef(types).drop_front(), ValueRange(),
+        [&](OpBuilder &, Location, ValueRange) {
+          ValueRange received = ReceiveOp::create(b, types, mailbox).getMessage();
+          scf::ConditionOp::create(b, received.front(), received.drop_front());
+        },
+        [&](OpBuilder &, Location, ValueRange) { scf::YieldOp::create(b); });
+
+    for (auto [value, received] : llvm::zip(message, loop.getAfterArguments()))
+      map.lookup(value).replaceAllUsesWith(received);
+    for (Operation *op : llvm::reverse(dispatched))
+      map.lookup(op)->erase();
+    Block *body = loop.getAfterBody();
+    body->getOperations().splice(body->begin(), copy.getBody()->getOperations());
+    copy.erase();
+  }
+
+  func::FuncOp kernel;
+  tile::TicketsOp tickets;
+  ImplicitLocOpBuilder b;
+  SmallVector<Operation *> program;
+  SetVector<Operation *> dispatched;
+  SmallVector<Value> message;
+  SmallVector<Value> needs;         ///< A ticket for which one of these is false can be left out.
+  DenseMap<Value, size_t> loaderOf; ///< By ring.
+  Value mailbox;
+};
+
+struct SplitRoles : impl::SplitRolesBase<SplitRoles> {
+  void runOnOperation() override {
+    // A kernel that stores nothing has lost its ticket loop, and needs no role.
+    for (auto tickets : collect<tile::TicketsOp>(getOperation()))
+      Splitter(getOperation(), tickets).run();
+  }
+};
+
+} // namespace
+} // namespace kiln

@@ -1,0 +1,15 @@
+// What the GPU targets share in turning `tile.tickets` into a loop.
+#pragma once
+
+#include "compiler/Dialect/Tile/Tile.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+
+namespace kiln {
+
+/// Makes `first`, and all that follows it in a ticket's body, depend on `condition`.
+void guardTheRest(mlir::Operation *first, mlir::Value condition);
+
+/// Replaces `tickets` by a loop that draws the next one at the end of its body.
+mlir::scf::WhileOp drawInALoop(tile::TicketsOp tickets);
+
+} // namespace kiln
