@@ -1,0 +1,34 @@
+// The scales of fp8 tensors, as the hooks of kernels_src/descales.tile and delayed.tile take them.
+#pragma once
+
+#include "runtime/Attention/Tensors.h"
+
+namespace kiln::attention {
+
+struct Descale {
+  Tensor factors;
+  int64_t tokens, packed;
+};
+
+/// Single numbers. An empty `amax` or `descale` is not written.
+struct Scale {
+  Tensor scale, amax, descale;
+};
+
+/// The tensor that a descale belongs to.
+struct Descaled {
+  kiln_device device;
+  kiln_layout layout;
+  Axis batch, tokens, heads;
+};
+
+/// `block` tokens share a factor, or with zero all of a sequence's.
+Descale takeDescale(const char *name, const kiln_tensor *given, const Descaled &of, int32_t block);
+
+/// As (batch, heads, 1), and empty for NULL.
+Tensor takeForHeads(const char *name, const kiln_tensor *given, const Descaled &of);
+
+/// One element, of any rank.
+Tensor takeNumber(const char *name, const kiln_tensor *given);
+
+} // namespace kiln::attention

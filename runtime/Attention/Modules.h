@@ -1,0 +1,28 @@
+// The modules of kernels_src/ that a plan is made of.
+#pragma once
+
+#include <vector>
+
+#include "runtime/Images.h"
+
+namespace kiln::attention {
+
+/// The same on every target: the module's schedule table supplies what differs.
+struct Module {
+  std::string name;
+  nlohmann::json constants = nlohmann::json::object();
+  std::map<std::string, std::string> sources; ///< The user's mods.
+  bool isTunable = true;
+};
+
+void to_json(nlohmann::json &json, const Module &module);
+
+kiln_image obtainModule(const Module &module, kiln_device device);
+/// Compiles in parallel.
+std::vector<kiln_image> obtainModules(const std::vector<Module> &modules, kiln_device device);
+
+/// Adds the tuned kernel too, if there is one, with its choice; and then returns that one.
+kiln_image addModuleToBundle(const Module &module, std::string_view target,
+                             const std::filesystem::path &bundle);
+
+} // namespace kiln::attention

@@ -1,0 +1,82 @@
+#include "runtime/Attention/Quantize.h"
+
+#include "runtime/Attention/Limits.h"
+#include "runtime/Dtype.h"
+
+namespace kiln::attention {
+namespace {
+
+kiln_quantize_options checked(kiln_quantize_options options) {
+  if (options.out_dtype == kiln_dtype{})
+    options.out_dtype = KILN_DTYPE_E4M3;
+  expectFloats("dtype", options.dtype);
+  expectFloats("out_dtype", options.out_dtype);
+  expectWithin("head_dim", options.head_dim, 1, kMaxHeadDim);
+  expectWithin("rotation", options.rotation, KILN_ROTATE_NONE, KILN_ROTATE_BACK);
+  if (options.block != 0 && options.block != 64 && options.block != 128)
+    refuse("block: expected 0, 64 or 128, got {}", options.block);
+  if (options.block != 0 && !isFp8(options.out_dtype))
+    refuse("block: it is for an fp8 out, not {}", spell(options.out_dtype));
+  return options;
+}
+
+Stage loadQuantize(const kiln_quantize_options &options) {
+  const nlohmann::json constants{
+      {"T", spell(options.dtype)},
+      {"OUT_T", spell(options.out_dtype)},
+      {"STRIDED", options.strided},
+      {"WIDTH", tileWidth(options.head_dim)},
+      {"ROTATION", std::array{0, 1, -1}.at(options.rotation)},
+      {"query_layout", queryLayoutHook(options.layout, "layout")},
+      {"query_lengths", std::vector<std::string>(options.has_seqused ? 1 : 0, "Lengths")},
+      {"descale", options.block != 0 ? "Measured" : "Given"},
+      {"BLOCK", options.block != 0 ? options.block : 128}};
+  return {obtainModule({.name = "quantize", .constants = constants, .isTunable = false},
+                       options.device),
+          options.device};
+}
+
+} // namespace
+
+QuantizePlan::QuantizePlan(const kiln_quantize_options &options)
+    : planned(checked(options)), stage(loadQuantize(planned)), blockSize(stage.constant("BLOCK")) {}
+
+void QuantizePlan::run(const kiln_quantize_arguments &arguments,
+                       const kiln_launch_options &options) const {
+  const bool packed = planned.layout == KILN_LAYOUT_PACKED;
+  const auto width = [&](kiln_rotation widening) {
+    return planned.rotation == widening ? Axis{"rotated head_dim", tileWidth(planned.head_dim)}
+                                        : Axis{"head_dim", planned.head_dim};
+  };
+  Operands operands;
+  Axis slabs = packed ? Axis{} : any("batch");
+  const Tensor &x = operands.q =
+      take("x", arguments.x, {slabs, any("tokens"), any("heads"), width(KILN_ROTATE_BACK)});
+  slabs = {slabs.name, x.shape[kSlab]};
+  const Descaled of{
+      planned.device,
+      planned.layout,
+      takeQueryOffsets(operands, planned.layout, arguments.cu_seqlens, slabs.extent, "cu_seqlens"),
+      {"tokens", x.shape[kToken]},
+      {"heads", x.shape[kHead]}};
+  if (isAnnounced("seqused", arguments.seqused, planned.has_seqused, "has_seqused"))
+    operands.queryLengths = take("seqused", arguments.seqused, {of.batch});
+
+  operands.out = arguments.out ? takeOutput("out", arguments.out,
+                                            {slabs, of.tokens, of.heads, width(KILN_ROTATE_FORTH)})
+                               : nothing("out", planned.out_dtype, planned.device, 4);
+  operands.amax = takeForHeads("amax", arguments.amax, of);
+  operands.qDescale = takeDescale("descale", arguments.descale, of, planned.block);
+  if (planned.block != 0 && packed && !operands.qDescale.packed)
+    refuse("descale: for a packed x, expected the shape (heads, tokens / block + batch)");
+
+  ArgumentBlock block = stage.bind(operands);
+  if (x.empty())
+    return;
+  if (of.tokens.extent > kCountLimit)
+    refuse("x: {} tokens are too many; the limit is {}", of.tokens.extent, kCountLimit);
+  checkTickets(x, {planned.layout, of.batch.extent, blockSize});
+  launcher().launch(block, options);
+}
+
+} // namespace kiln::attention

@@ -1,0 +1,52 @@
+include(CMakePackageConfigHelpers)
+find_package(Threads REQUIRED)
+
+# Each file of kernels_src/ becomes a pair of its name and its text.
+file(GLOB kernel_files CONFIGURE_DEPENDS
+  ${PROJECT_SOURCE_DIR}/kernels_src/*.tile ${PROJECT_SOURCE_DIR}/kernels_src/*.schedules.json)
+add_custom_command(OUTPUT EmbeddedKernels.inc
+  COMMAND ${CMAKE_COMMAND} "-DFILES=${kernel_files}" -DOUTPUT=EmbeddedKernels.inc
+    -P ${CMAKE_CURRENT_SOURCE_DIR}/Embed.cmake
+  DEPENDS Embed.cmake ${kernel_files}
+  VERBATIM)
+
+# The library's insides, which the tests link too.
+add_library(kiln-runtime OBJECT
+  Api.cpp Compiler.cpp Device.cpp DiskCache.cpp Images.cpp Info.cpp KernelLibrary.cpp Launcher.cpp
+  Log.cpp MemoryFile.cpp Nvrtc.cpp Process.cpp Settings.cpp Targets.cpp
+  Attention/Append.cpp Attention/Backward.cpp Attention/BlockMask.cpp Attention/Descales.cpp
+  Attention/Dropout.cpp Attention/Forward.cpp Attention/Limits.cpp Attention/Merge.cpp
+  Attention/Modules.cpp Attention/Operands.cpp Attention/Quantize.cpp Attention/Recipe.cpp
+  Attention/Splitter.cpp Attention/Stage.cpp Attention/Status.cpp Attention/Tensors.cpp
+  Attention/Training.cpp
+  CPU/CpuDevice.cpp CPU/ThreadPool.cpp
+  CUDA/CudaDevice.cpp CUDA/Driver.cpp CUDA/TensorMaps.cpp HIP/Driver.cpp HIP/HipDevice.cpp
+  Tuning/Choice.cpp Tuning/Neighbours.cpp Tuning/Override.cpp Tuning/Search.cpp
+  EmbeddedKernels.inc)
+target_include_directories(kiln-runtime PUBLIC include PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_definitions(kiln-runtime PRIVATE KILN_VERSION="${PROJECT_VERSION}")
+target_link_libraries(kiln-runtime PUBLIC kiln-cache Threads::Threads ${CMAKE_DL_LIBS})
+target_precompile_headers(kiln-runtime PRIVATE ${common_headers})
+
+add_library(kiln SHARED)
+add_library(Kiln::kiln ALIAS kiln)
+target_link_libraries(kiln PRIVATE kiln-runtime)
+target_include_directories(kiln INTERFACE
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
+# Never unloaded, since its threads and fork handlers outlive any call.
+target_link_options(kiln PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Exports.map,-z,nodelete)
+if(NOT KILN_SANITIZE) # A sanitizer's functions come with the program.
+  target_link_options(kiln PRIVATE LINKER:--no-undefined)
+endif()
+
+# Always lib/ beside bin/, which is how the library finds kilnc.
+install(TARGETS kiln EXPORT Kiln LIBRARY DESTINATION lib COMPONENT Runtime)
+install(DIRECTORY include/ DESTINATION include COMPONENT Development)
+install(EXPORT Kiln FILE KilnConfig.cmake NAMESPACE Kiln:: DESTINATION lib/cmake/Kiln
+  COMPONENT Development)
+write_basic_package_version_file(KilnConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/KilnConfigVersion.cmake DESTINATION lib/cmake/Kiln
+  COMPONENT Development)
+configure_file(kiln.pc.in kiln.pc @ONLY)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/kiln.pc DESTINATION lib/pkgconfig COMPONENT Development)

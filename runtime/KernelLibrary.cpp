@@ -1,0 +1,18 @@
+#include "runtime/KernelLibrary.h"
+
+#include "runtime/Error.h"
+#include "runtime/Settings.h"
+
+namespace kiln {
+
+SourceLibrary kernelLibrary() {
+  SourceLibrary library{.folder = kKernelDir.value(),
+                        .embedded = {
+#include "EmbeddedKernels.inc"
+                        }};
+  if (!library.folder.empty() && !std::filesystem::is_directory(library.folder))
+    refuse("{}: '{}' is not a folder", kKernelDir.name, library.folder.string());
+  return library;
+}
+
+} // namespace kiln

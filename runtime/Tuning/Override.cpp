@@ -1,0 +1,103 @@
+#include "runtime/Tuning/Override.h"
+
+#include <mutex>
+
+#include "cache/Key.h"
+#include "runtime/Error.h"
+#include "runtime/PerProcess.h"
+#include "runtime/Settings.h"
+
+namespace kiln::tuning {
+namespace {
+
+struct Subject {
+  Request request;
+  kiln_device device;
+  Choice choice;
+  bool taken = false;
+};
+
+struct State {
+  std::mutex mutex;
+  std::optional<std::map<std::string, Subject>> subjects; ///< None outside a search.
+};
+
+/// Calls `action` on the subjects, under their lock.
+auto locked(auto action) {
+  auto &state = perProcess<State>();
+  const std::scoped_lock lock(state.mutex);
+  return action(state.subjects);
+}
+
+std::string nameOf(const Request &request) { return Key(request, {}).requestName(); }
+
+/// Nothing outside a search.
+std::optional<Choice> takeOverride(const Request &request, kiln_device device) {
+  return locked([&](auto &subjects) -> std::optional<Choice> {
+    if (!subjects)
+      return std::nullopt;
+    Subject &subject =
+        subjects->emplace(nameOf(request), Subject{request, device, Choice::of(request)})
+            .first->second;
+    subject.taken = true;
+    return subject.choice;
+  });
+}
+
+} // namespace
+
+kiln_image obtainTuned(const Request &request, kiln_device device) {
+  if (const auto choice = takeOverride(request, device))
+    return obtainImage(choice->appliedTo(request));
+
+  const std::string bundle = kBundle.value();
+  const Choices saved = bundle.empty() ? Choices(tuningFolder()) : Choices::ofBundle(bundle);
+  const auto choice = saved.find(request);
+  try {
+    return obtainImage(choice ? choice->appliedTo(request) : request);
+  } catch (const Failure &failure) {
+    if (!choice || failure.status != KILN_ERROR_SOURCE)
+      throw;
+    fail(failure.status, "{}\nnote: the schedule is that of {}; delete the file", failure.what(),
+         saved.pathOf(request).string());
+  }
+}
+
+Override::Override() {
+  locked([](auto &subjects) {
+    if (subjects)
+      refuse("trial: this process is tuning already");
+    subjects.emplace();
+  });
+}
+
+Override::~Override() {
+  locked([](auto &subjects) { subjects.reset(); });
+}
+
+std::vector<Request> Override::requests() const {
+  return locked([](auto &subjects) {
+    std::vector<Request> requests;
+    for (const auto &[name, subject] : *subjects)
+      requests.push_back(subject.request);
+    return requests;
+  });
+}
+
+kiln_device Override::deviceOf(const Request &request) const {
+  return locked([&](auto &subjects) { return subjects->at(nameOf(request)).device; });
+}
+
+void Override::set(const Request &request, const Choice &choice) {
+  locked([&](auto &subjects) {
+    Subject &subject = subjects->at(nameOf(request));
+    subject.choice = choice;
+    subject.taken = false;
+  });
+}
+
+bool Override::wasTaken(const Request &request) const {
+  return locked([&](auto &subjects) { return subjects->at(nameOf(request)).taken; });
+}
+
+} // namespace kiln::tuning
