@@ -1,0 +1,119 @@
+#include "tools/Dense/Forward.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/format.h>
+
+namespace kiln::tool::dense {
+namespace {
+
+Problem describe(const CallOptions &options, Shape shape) {
+  const auto side = [](int64_t keys) { return keys < 0 ? std::nullopt : std::optional(keys); };
+  requireMemory(static_cast<double>(shape.batch * sizeof(Lengths)));
+  return {.sequences = std::vector(shape.batch, Lengths{shape.queries, shape.keys}),
+          .heads = options.heads,
+          .kvHeads = options.kvHeads.value_or(options.heads),
+          .headDim = options.headDim,
+          .valueDim = options.valueDim.value_or(options.headDim),
+          .scale = 1 / std::sqrt(options.headDim),
+          .left = side(options.window.first),
+          .right = options.causal ? 0 : side(options.window.second)};
+}
+
+kiln_dtype precisionOf(kiln_dtype dtype, kiln_device device) {
+  return dtype == KILN_DTYPE_F32 && device.type != KILN_DEVICE_CPU ? KILN_DTYPE_BF16 : dtype;
+}
+
+} // namespace
+
+kiln_device prepareDevice(const CallOptions &options) {
+  if (!options.target.empty())
+    check(kiln_configure("KILN_TARGET", options.target.c_str()));
+  const kiln_device device = chooseDevice(options.device, "--device");
+  if (!options.target.empty() && defaultDevice().type != device.type)
+    throw UsageError(fmt::format("--target: {} cannot run on {}", options.target, nameOf(device)));
+  return device;
+}
+
+double roundoffOf(kiln_dtype dtype) {
+  if (dtype == KILN_DTYPE_F32)
+    return 0x1p-18;
+  return dtype == KILN_DTYPE_F16 ? 0x1p-11 : 0x1p-8;
+}
+
+Forward::Forward(const CallOptions &options, Shape shape, kiln_device device)
+    : shape(shape), problem(describe(options, shape)), dtype(dtypeNamed(options.dtype)),
+      precision(precisionOf(dtype, device)), stage(device), workspace(device),
+      // First, so that the library refuses bad sizes before anything is drawn in them.
+      execution(std::in_place, problem, kiln_plan_options{.dtype = dtype}, workspace),
+      inputs{draw(problem.headDim, 1), draw(problem.headDim, 2), draw(problem.valueDim, 3)},
+      q(place(inputs.q, shape.queries, problem.heads, problem.headDim)),
+      k(place(inputs.k, shape.keys, problem.kvHeads, problem.headDim)),
+      v(place(inputs.v, shape.keys, problem.kvHeads, problem.valueDim)),
+      out(allocate(shape.queries, problem.heads, problem.valueDim)),
+      lse(stage.allocate(KILN_DTYPE_F32, {shape.batch, problem.heads, shape.queries})) {}
+
+kiln_plan_arguments Forward::arguments() const {
+  return {.q = &q.tensor, .k = &k.tensor, .v = &v.tensor, .out = &out.tensor, .lse = &lse.tensor};
+}
+
+RandomRows Forward::draw(int64_t width, uint32_t seed) const {
+  std::normal_distribution<double> normal;
+  return {dtype, width, seed,
+          [&](std::mt19937 &random) { return roundTo(precision, normal(random)); }};
+}
+
+Twin Forward::allocate(int64_t tokens, int64_t heads, int64_t width) {
+  return stage.allocate(dtype, {shape.batch, tokens, heads, width});
+}
+
+Twin Forward::place(const RandomRows &rows, int64_t tokens, int64_t heads, int64_t width) {
+  const Twin twin = allocate(tokens, heads, width);
+  for (int64_t batch = 0; batch < shape.batch; ++batch)
+    for (int64_t token = 0; token < tokens; ++token)
+      for (int64_t head = 0; head < heads; ++head)
+        std::ranges::copy(rows.bytes({batch, token, head}), twin.at({batch, token, head}));
+  stage.upload(twin);
+  return twin;
+}
+
+void Forward::consultReference() {
+  double plainError = 0, largest = 0;
+  for (const RowIndex &row : sampleRows(problem)) {
+    const Answer &exact = answers.emplace_back(row, attend(problem, inputs, row)).second;
+    const Answer plain = attend(problem, inputs, row, precision);
+    for (int64_t d = 0; d < problem.valueDim; ++d) {
+      plainError = std::max(plainError, distance(plain.out[d], exact.out[d]));
+      largest = std::max(largest, std::abs(exact.out[d]));
+    }
+  }
+  outBound = 2 * plainError + roundoffOf(precision) * largest;
+}
+
+Accuracy Forward::check() {
+  workspace.clear();
+  execution.emplace(problem, kiln_plan_options{.dtype = dtype}, workspace);
+  stage.poison(out);
+  stage.poison(lse);
+  run(1);
+  stage.download(out, "out");
+  stage.download(lse, "lse");
+
+  if (answers.empty())
+    consultReference();
+  Accuracy accuracy{.rows = std::ssize(answers), .outBound = outBound};
+  for (const auto &[row, exact] : answers) {
+    for (int64_t d = 0; d < problem.valueDim; ++d) {
+      const double ours = out.number({row.batch, row.token, row.head, d});
+      accuracy.out = std::max(accuracy.out, distance(ours, exact.out[d]));
+    }
+    const double ours = lse.number({row.batch, row.head, row.token});
+    accuracy.lse = std::max(accuracy.lse, distance(ours, exact.logSumExp()));
+  }
+  if (countNonFinite(out.bytes(), dtype) != 0)
+    accuracy.out = INFINITY;
+  return accuracy;
+}
+
+} // namespace kiln::tool::dense
