@@ -1,0 +1,33 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
+  ${SKBUILD_SABI_COMPONENT})
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/kiln)
+
+nanobind_add_module(kiln-python STABLE_ABI NB_SUPPRESS_WARNINGS
+  Attention.cpp Fp8.cpp Native.cpp Serving.cpp)
+target_link_libraries(kiln-python PRIVATE Kiln::kiln)
+# One file name whatever the ABI: pip may build in this tree too, and must leave no stale twin.
+set_target_properties(kiln-python PROPERTIES
+  OUTPUT_NAME _native SUFFIX .so LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)
+add_dependencies(kiln-python kiln-command)
+if(KILN_COMPILER)
+  add_dependencies(kiln-python kilnc)
+endif()
+install(TARGETS kiln-python LIBRARY DESTINATION . COMPONENT Python)
+file(GLOB nanobind_terms ${nanobind_ROOT}/../../nanobind-*.dist-info/licenses/LICENSE)
+kiln_install_notice(nanobind "${nanobind_terms}")
+# The hash map within nanobind has its terms only at the head of its source.
+kiln_install_notice(robin-map ${nanobind_ROOT}/../ext/robin_map/include/tsl/robin_growth_policy.h)
+
+# The build tree holds the same package as the wheel, made of links: PYTHONPATH=build/python.
+file(GLOB sources CONFIGURE_DEPENDS kiln/*.py)
+list(APPEND sources ${CMAKE_CURRENT_SOURCE_DIR}/kiln/compat
+  ${CMAKE_CURRENT_SOURCE_DIR}/kiln/transformers)
+file(MAKE_DIRECTORY ${package})
+foreach(source IN LISTS sources CMAKE_RUNTIME_OUTPUT_DIRECTORY CMAKE_LIBRARY_OUTPUT_DIRECTORY)
+  cmake_path(GET source FILENAME name)
+  file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+endforeach()

@@ -1,0 +1,75 @@
+"""Attention kernels, compiled on first use from a small tile language."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from kiln import _native
+from kiln._native import ColdError, CompileError, compile_count, compile_milliseconds
+
+__all__ = [
+    "ColdError",
+    "CompileError",
+    "Gradients",
+    "Kernel",
+    "Options",
+    "Quantized",
+    "TraceError",
+    "amax",
+    "append",
+    "attention",
+    "attention_backward",
+    "cache",
+    "check",
+    "compile_count",
+    "compile_milliseconds",
+    "draw_seed",
+    "dropout_mask",
+    "fp8_training",
+    "load",
+    "merge",
+    "quantize",
+    "rotary",
+    "scaled_dot_product_attention",
+    "tune",
+]
+__version__ = _native.VERSION
+
+if TYPE_CHECKING:
+    from kiln import cache, fp8_training
+    from kiln._append import append, rotary
+    from kiln._attention import attention, check
+    from kiln._backward import Gradients, attention_backward
+    from kiln._dropout import draw_seed, dropout_mask
+    from kiln._kernel import Kernel, load
+    from kiln._merge import merge
+    from kiln._mods import TraceError
+    from kiln._options import Options
+    from kiln._quantize import Quantized, amax, quantize
+    from kiln._tune import tune
+    from kiln.sdpa import scaled_dot_product_attention
+else:
+    # These import PyTorch, which takes seconds and starts threads, so they wait until first used.
+    _HOMES = {
+        **dict.fromkeys(["attention", "check"], "kiln._attention"),
+        **dict.fromkeys(["Gradients", "attention_backward"], "kiln._backward"),
+        **dict.fromkeys(["draw_seed", "dropout_mask"], "kiln._dropout"),
+        **dict.fromkeys(["Kernel", "load"], "kiln._kernel"),
+        **dict.fromkeys(["Quantized", "amax", "quantize"], "kiln._quantize"),
+        **dict.fromkeys(["append", "rotary"], "kiln._append"),
+        "merge": "kiln._merge",
+        "Options": "kiln._options",
+        "TraceError": "kiln._mods",
+        "scaled_dot_product_attention": "kiln.sdpa",
+        "tune": "kiln._tune",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name in ("cache", "fp8_training"):
+            return importlib.import_module(f"kiln.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'kiln' has no attribute {name!r}")
+        globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__

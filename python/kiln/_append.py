@@ -1,0 +1,106 @@
+"""Filling a KV cache, and rotary embedding."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import increment_version
+
+from kiln._native import LAYOUTS, ROTARY
+from kiln._options import CONVERTERS
+from kiln._plans import append_plan, key_layout
+from kiln._tensors import current_stream, describe, expect_tensor, refuse_gradients
+
+
+def append(
+    k: Tensor,
+    v: Tensor | None,
+    k_cache: Tensor,
+    v_cache: Tensor | None,
+    positions: Tensor,
+    *,
+    batch_indices: Tensor | None = None,
+    block_table: Tensor | None = None,
+    page_indptr: Tensor | None = None,
+    page_indices: Tensor | None = None,
+    kv_layout: Literal["NHD", "HND"] = "NHD",
+    cos: Tensor | None = None,
+    sin: Tensor | None = None,
+    interleaved: bool = False,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+) -> None:
+    """Writes new keys and values into caches, in any float dtype. fp8 saturates.
+
+    Args:
+        k: (B, S, Hk, D), or (T, Hk, D) with `batch_indices`.
+        v: As k, but Dv wide. None, with `v_cache`, to write only keys.
+        k_cache: (sequences, capacity, Hk, D), or (pages, page size, Hk, D) with a `block_table` or
+            a list of pages, as `kiln.attention` takes them.
+        positions: int32, broadcasts to (B, S) or (T): where each token is in its sequence. A
+            negative one leaves the token out. One past the sequence's room is an error, which a
+            GPU reports as `kiln.check` says.
+        batch_indices: As `positions`: each token's sequence. By default its row.
+        kv_layout: With "HND", heads come before tokens in the caches.
+        cos: With `sin` and `interleaved`, turns the keys first, as `kiln.rotary` does.
+        k_descale: Broadcasts to (Hk). The keys are divided by it.
+    """
+    caches = {"k_cache": k_cache, "v_cache": v_cache}
+    if CONVERTERS["kv_layout"]("kv_layout", kv_layout) == "HND":
+        caches = {name: _tokens_first(name, x) for name, x in caches.items() if x is not None}
+    options = {"block_table": block_table, "page_indptr": page_indptr, "page_indices": page_indices}
+    options |= {"k_descale": k_descale, "v_descale": v_descale}
+    tensors = {name: CONVERTERS[name](name, x) for name, x in options.items() if x is not None}
+    tensors |= {"v": v, "batch_indices": batch_indices, "cos": cos, "sin": sin, **caches}
+    _run(k, positions, tensors, interleaved, keeps_places=False)
+    increment_version([x for x in caches.values() if x is not None])
+
+
+def rotary(
+    x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, *, interleaved: bool = False
+) -> Tensor:
+    """x with each pair of a head's first 2n elements turned by its token's angle.
+
+    Args:
+        x: (B, S, H, D) or (T, H, D).
+        cos: (positions, n), as is `sin`.
+        positions: int32, broadcasts to (B, S) or (T). A negative one gives zeros.
+        interleaved: Pairs 2i with 2i + 1, in place of i with i + n.
+    """
+    out = torch.zeros_like(expect_tensor("x", x), memory_format=torch.contiguous_format)
+    try:
+        _run(x, positions, {"k_cache": out, "cos": cos, "sin": sin}, interleaved, keeps_places=True)
+    except ValueError as error:
+        if str(error).startswith("k"):
+            raise ValueError("x" + str(error)[1:]) from None
+        raise
+    return out
+
+
+def _tokens_first(name: str, cache: Tensor) -> Tensor:
+    return cache.transpose(1, 2) if expect_tensor(name, cache).dim() == 4 else cache
+
+
+def _run(
+    k: Tensor,
+    positions: Tensor,
+    optional: dict[str, Tensor | None],
+    interleaved: bool,
+    keeps_places: bool,
+) -> None:
+    tensors = {"k": k, "positions": positions, "k_cache": optional["k_cache"]}
+    tensors |= {name: x for name, x in optional.items() if x is not None}
+    described = {name: describe(name, x) for name, x in tensors.items()}
+    refuse_gradients(tensors)
+    _, dtype, device, _, _ = described["k"]
+    pairing = "interleaved" if interleaved else "halves"
+    plan = append_plan(
+        device,
+        dtype=dtype,
+        cache_dtype=described["k_cache"][1],
+        cache_layout=LAYOUTS[key_layout((*described,))],
+        rotary=ROTARY[pairing if "cos" in described or keeps_places else "none"],
+        angle_dtype=described["cos"][1] if "cos" in described else 0,
+        keeps_places=keeps_places,
+    )
+    plan.run(described, current_stream(device))

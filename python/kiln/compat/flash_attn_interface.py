@@ -1,0 +1,185 @@
+"""The `flash_attn_interface` module of FlashAttention 3.
+
+`sm_margin`, `max_seqlen_k` and `scheduler_metadata` are tuning hints, for which Kiln has no use.
+"""
+
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+import kiln
+from kiln.compat._arguments import Spelling, descales, masking, splitting, window_sides
+from kiln.compat._kvcache import NewTokens, extend
+
+__all__ = [
+    "flash_attn_func",
+    "flash_attn_varlen_func",
+    "flash_attn_with_kvcache",
+    "get_scheduler_metadata",
+]
+
+Result = Tensor | tuple[Tensor, Tensor]  # out, or (out, lse)
+
+_SPELLING = Spelling(scale="softmax_scale", window="window_size", chunk="attention_chunk")
+_PAGES = Spelling(block_table="page_table")
+_CACHES = Spelling(k="k_cache", v="v_cache", seqused_k="cache_seqlens")
+
+
+def flash_attn_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    qv: Tensor | None = None,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    window_size: Iterable[int] = (-1, -1),
+    attention_chunk: int = 0,
+    softcap: float = 0.0,
+    num_splits: int = 1,
+    pack_gqa: bool | None = None,
+    deterministic: bool = False,
+    sm_margin: int = 0,
+    return_attn_probs: bool = False,
+) -> Result:
+    """q, k and v are (batch, tokens, heads, head size)."""
+    options = _options(softmax_scale, causal, window_size, attention_chunk, softcap, pack_gqa)
+    options |= descales(q, k, q_descale, k_descale, v_descale) | splitting(num_splits) | {"qv": qv}
+    return _attend(q, k, v, options, deterministic, return_attn_probs)
+
+
+def flash_attn_varlen_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    seqused_q: Tensor | None = None,
+    seqused_k: Tensor | None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    qv: Tensor | None = None,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    window_size: Iterable[int] = (-1, -1),
+    attention_chunk: int = 0,
+    softcap: float = 0.0,
+    num_splits: int = 1,
+    pack_gqa: bool | None = None,
+    deterministic: bool = False,
+    sm_margin: int = 0,
+    return_attn_probs: bool = False,
+) -> Result:
+    """q, k and v are (tokens, heads, head size)."""
+    options = _options(softmax_scale, causal, window_size, attention_chunk, softcap, pack_gqa)
+    options |= descales(q, k, q_descale, k_descale, v_descale) | splitting(num_splits) | {"qv": qv}
+    options |= {
+        "cu_seqlens_q": cu_seqlens_q,
+        "cu_seqlens_k": cu_seqlens_k,
+        "seqused_q": seqused_q,
+        "seqused_k": seqused_k,
+        "max_seqlen_q": max_seqlen_q,
+    }
+    return _attend(q, k, v, options, deterministic, return_attn_probs)
+
+
+@torch.no_grad()
+def flash_attn_with_kvcache(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    k: Tensor | None = None,
+    v: Tensor | None = None,
+    qv: Tensor | None = None,
+    rotary_cos: Tensor | None = None,
+    rotary_sin: Tensor | None = None,
+    cache_seqlens: Tensor | int | None = None,
+    cache_batch_idx: Tensor | None = None,
+    cache_leftpad: Tensor | None = None,
+    page_table: Tensor | None = None,
+    cu_seqlens_q: Tensor | None = None,
+    cu_seqlens_k_new: Tensor | None = None,
+    max_seqlen_q: int | None = None,
+    rotary_seqlens: Tensor | None = None,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: Iterable[int] = (-1, -1),
+    attention_chunk: int = 0,
+    softcap: float = 0.0,
+    rotary_interleaved: bool = True,
+    scheduler_metadata: Tensor | None = None,
+    num_splits: int = 0,
+    pack_gqa: bool | None = None,
+    sm_margin: int = 0,
+    return_softmax_lse: bool = False,
+) -> Result:
+    """Writes k and v into the caches at `cache_seqlens`, which it leaves alone, and attends."""
+    options = _options(softmax_scale, causal, window_size, attention_chunk, softcap, pack_gqa)
+    options |= descales(q, k_cache, q_descale, k_descale, v_descale) | splitting(num_splits)
+    options |= {
+        "qv": qv,
+        "cu_seqlens_q": cu_seqlens_q,
+        "max_seqlen_q": max_seqlen_q,
+        "block_table": page_table,
+        "cache_batch_idx": cache_batch_idx,
+        "cache_leftpad": cache_leftpad,
+    }
+    new = NewTokens(
+        k, v, rotary_cos, rotary_sin, rotary_interleaved, cu_seqlens_k_new, rotary_seqlens
+    )
+    with _PAGES:
+        q = extend(q, (k_cache, v_cache), cache_seqlens, new, options)
+        with _CACHES:
+            return _attend(q, k_cache, v_cache, options, False, return_softmax_lse)
+
+
+def get_scheduler_metadata(
+    batch_size: int,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    num_heads_q: int,
+    num_heads_kv: int,
+    headdim: int,
+    cache_seqlens: Tensor,
+    *hints: object,
+    **named_hints: object,
+) -> Tensor:
+    """It holds nothing, since each call schedules itself on the device."""
+    return cache_seqlens.new_empty(0, dtype=torch.int32)
+
+
+def _options(
+    softmax_scale: float | None,
+    causal: bool,
+    window_size: Iterable[int],
+    attention_chunk: int,
+    softcap: float,
+    pack_gqa: bool | None,
+) -> kiln.Options:
+    return masking(causal, *window_sides(window_size, 2)) | {
+        "scale": softmax_scale,
+        "chunk": attention_chunk,
+        "softcap": softcap,
+        "pack_gqa": pack_gqa,
+    }
+
+
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, options: kiln.Options, deterministic: bool, return_lse: bool
+) -> Result:
+    options["deterministic"] = bool(deterministic)
+    with _SPELLING:
+        if not return_lse:
+            return kiln.attention(q, k, v, **options)
+        out, lse = kiln.attention(q, k, v, return_lse=True, **options)
+    return out, lse.detach() if k.numel() else torch.full_like(lse, math.inf)

@@ -1,0 +1,160 @@
+"""What the wrappers share: a plan's indices on the device, and the checks of a run against it.
+
+Kiln balances each run on the device, so a plan only keeps what it is given. It makes no use of the
+workspace buffer: a run takes what it needs from PyTorch's allocator.
+"""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+import kiln
+from kiln._tensors import expect_tensor
+from kiln.compat.flashinfer._call import (
+    Dtype,
+    Result,
+    Run,
+    Variant,
+    attend,
+    check_backend,
+    dtype_of,
+)
+from kiln.compat.flashinfer._positions import Inputs
+from kiln.compat.flashinfer.page import Layout, checked_layout
+
+
+@dataclass(frozen=True)
+class Plan:
+    layout: kiln.Options
+    variant: Variant
+    ends: tuple[tuple[int, ...], ...]  # The last axes of q, k and v.
+    dtypes: tuple[torch.dtype, ...]
+
+
+def dtypes_of(q_data_type: Dtype, kv_data_type: Dtype | None) -> tuple[torch.dtype, ...]:
+    cached = dtype_of("kv_data_type", kv_data_type or q_data_type)
+    return dtype_of("q_data_type", q_data_type), cached, cached
+
+
+def invariance(fixed_split_size: int | None, disable_split_kv: bool, page: int) -> kiln.Options:
+    if disable_split_kv:
+        return {"batch_invariant": True, "split": False}
+    if fixed_split_size is None or fixed_split_size < 0:
+        return {}
+    return {"batch_invariant": True, "split_keys": fixed_split_size * page}
+
+
+def pack_bits(bits: Tensor) -> Tensor:
+    """The first goes in the lowest place."""
+    places = torch.arange(8, dtype=torch.uint8, device=bits.device)
+    padded = pad(bits.bool().to(torch.uint8), (0, -len(bits) % 8))
+    return (padded.view(-1, 8) << places).sum(dim=1, dtype=torch.uint8)
+
+
+class Wrapper:
+    def __init__(
+        self,
+        workspace: Tensor,
+        kv_layout: Layout,
+        use_cuda_graph: bool,
+        buffers: dict[str, Tensor | None],
+        backend: str,
+    ) -> None:
+        """`buffers` are the caller's, for graphs, by the names that the constructor gives them."""
+        check_backend(backend)
+        self.device = expect_tensor("float_workspace_buffer", workspace).device
+        self._kv_layout = checked_layout(kv_layout)
+        self._buffers = buffers if use_cuda_graph else None
+        self._plan: Plan | None = None
+
+    @property
+    def is_cuda_graph_enabled(self) -> bool:
+        return self._buffers is not None
+
+    def reset_workspace_buffer(
+        self, float_workspace_buffer: Tensor, int_workspace_buffer: Tensor
+    ) -> None:
+        self.device = float_workspace_buffer.device
+
+    def end_forward(self) -> None:
+        """There is nothing to end."""
+
+    def _keep(
+        self, name: str, given: Tensor, buffer: str, *, may_be_shorter: bool = False
+    ) -> Tensor:
+        """A copy on the device, made in the order of the stream. For graphs, in `buffer`."""
+        given = expect_tensor(name, given)
+        if given.ndim != 1 or given.is_floating_point():
+            raise ValueError(f"{name} must be a vector of integers")
+        if self._buffers is None:
+            dtype = torch.uint8 if given.dtype == torch.uint8 else torch.int32
+            return given.to(self.device, dtype, non_blocking=given.is_cuda, copy=True)
+
+        place = self._buffers[buffer]
+        if place is None:
+            raise ValueError(f"{buffer}: with use_cuda_graph, {name} needs it")
+        if len(given) > len(place) or (len(given) < len(place) and not may_be_shorter):
+            raise ValueError(f"{name} has {len(given)} entries, but {buffer} has {len(place)}")
+        place[: len(given)].copy_(given, non_blocking=given.is_cuda)
+        return place
+
+    def _queries(self, qo_indptr: Tensor, buffer: str) -> kiln.Options:
+        """A graph's later plans may have longer queries, so it has no bound on them."""
+        kept = self._keep("qo_indptr", qo_indptr, buffer)
+        longest = max(qo_indptr.diff().tolist(), default=0)
+        return {"cu_seqlens_q": kept, "max_seqlen_q": None if self._buffers else longest}
+
+    def _pages(self, indptr: Tensor, indices: Tensor, last: Tensor, suffix: str) -> kiln.Options:
+        def keep(name: str, given: Tensor) -> Tensor:
+            buffer = f"paged_kv_{name}_{suffix}"
+            return self._keep(name, given, buffer, may_be_shorter=name == "indices")
+
+        return {
+            "page_indptr": keep("indptr", indptr),
+            "page_indices": keep("indices", indices),
+            "last_page_len": keep("last_page_len", last),
+        }
+
+    def _mask(
+        self, custom: Tensor | None, packed: Tensor | None, queries: Tensor, keys: Tensor
+    ) -> kiln.Options:
+        """`queries` and `keys` count each sequence's."""
+        if custom is None and packed is None:
+            return {}
+        sizes = queries.cpu().long() * keys.cpu()
+        if packed is None:
+            assert custom is not None
+            if custom.numel() != sizes.sum():
+                raise ValueError(f"custom_mask has {custom.numel()} entries, not {sizes.sum()}")
+            packed = torch.cat([*map(pack_bits, custom.flatten().split(sizes.tolist()))])
+        offsets = pad(((sizes + 7) // 8).cumsum(0), (1, 0))
+        return {
+            "mask_bits": self._keep("custom_mask", packed, "custom_mask_buf", may_be_shorter=True),
+            "mask_offsets": self._keep("custom_mask", offsets, "mask_indptr_buf"),
+        }
+
+    def _planned(self) -> Plan:
+        if self._plan is None:
+            raise RuntimeError("call plan before run")
+        return self._plan
+
+    def _vary(self, variant: Variant) -> None:
+        plan = self._planned()
+        self._plan = replace(plan, variant=replace(variant, out_dtype=plan.variant.out_dtype))
+
+    def _run(
+        self, inputs: Inputs, run: Run, window_left: int | None = None, qv: Tensor | None = None
+    ) -> Result:
+        plan = self._planned()
+        for name, x, end, dtype in zip("qkv", inputs, plan.ends, plan.dtypes, strict=True):
+            if (x.shape[-len(end) :], x.dtype) != (end, dtype):
+                raise ValueError(
+                    f"{name}: the plan is for {dtype} (..., {', '.join(map(str, end))}), "
+                    f"but got {x.dtype} {tuple(x.shape)}"
+                )
+        variant = plan.variant
+        if window_left is not None:
+            variant = replace(variant, window_left=window_left)
+        return attend(inputs, plan.layout | {"qv": qv}, variant, run)

@@ -1,0 +1,84 @@
+"""The paged cache: (pages, 2, page size, Hk, D), or a pair without the 2."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+import kiln
+from kiln.compat._arguments import Spelling, Tokens
+
+Cache = Tensor | tuple[Tensor, Tensor]
+Layout = Literal["NHD", "HND"]
+
+_SPELLING = Spelling(
+    k="append_key",
+    v="append_value",
+    k_cache="paged_kv_cache",
+    v_cache="paged_kv_cache",
+    page_indptr="kv_indptr",
+    page_indices="kv_indices",
+)
+
+
+def keys_and_values(cache: Cache, kv_layout: Layout) -> tuple[Tensor, Tensor]:
+    """Each as (pages, page size, Hk, D). A cache of single tokens may lack their axis."""
+    if isinstance(cache, Tensor) and (cache.ndim not in (4, 5) or cache.shape[1] != 2):
+        raise ValueError(f"paged_kv_cache must be (pages, 2, ...), not {tuple(cache.shape)}")
+    k, v = (
+        x[:, None] if x.ndim == 3 else x.transpose(1, 2) if kv_layout == "HND" else x
+        for x in (cache.unbind(1) if isinstance(cache, Tensor) else cache)
+    )
+    return k, v
+
+
+def tokens_first(k: Tensor, v: Tensor, kv_layout: Layout) -> tuple[Tensor, Tensor]:
+    """For keys and values that are in no pages."""
+    if checked_layout(kv_layout) == "HND":
+        return k.transpose(0, 1), v.transpose(0, 1)
+    return k, v
+
+
+def checked_layout(kv_layout: Layout) -> Layout:
+    if kv_layout not in ("NHD", "HND"):
+        raise ValueError(f'kv_layout must be "NHD" or "HND", not {kv_layout!r}')
+    return kv_layout
+
+
+def get_seq_lens(kv_indptr: Tensor, kv_last_page_len: Tensor, page_size: int) -> Tensor:
+    return ((kv_indptr.diff() - 1) * page_size + kv_last_page_len).clamp(min=0)
+
+
+def get_batch_indices_positions(
+    append_indptr: Tensor, seq_lens: Tensor, nnz: int
+) -> tuple[Tensor, Tensor]:
+    """For each new token. `seq_lens` already counts them."""
+    tokens = Tokens(append_indptr.new_empty(nnz), append_indptr.int())
+    assert tokens.batches is not None
+    return tokens.batches, tokens.following((seq_lens - append_indptr.diff()).int())
+
+
+@torch.no_grad()
+def append_paged_kv_cache(
+    append_key: Tensor,
+    append_value: Tensor,
+    batch_indices: Tensor,
+    positions: Tensor,
+    paged_kv_cache: Cache,
+    kv_indices: Tensor,
+    kv_indptr: Tensor,
+    kv_last_page_len: Tensor,
+    kv_layout: Layout = "NHD",
+) -> None:
+    """The lists of pages must already cover the new tokens."""
+    caches = keys_and_values(paged_kv_cache, checked_layout(kv_layout))
+    with _SPELLING:
+        kiln.append(
+            append_key,
+            append_value,
+            *caches,
+            positions,
+            batch_indices=batch_indices,
+            page_indptr=kv_indptr,
+            page_indices=kv_indices,
+        )

@@ -1,0 +1,332 @@
+"""Prefill: any number of queries for each request."""
+
+from functools import partial, partialmethod
+
+import torch
+from torch import Tensor
+
+import kiln
+from kiln.compat._arguments import refuse
+from kiln.compat.flashinfer._call import (
+    Dtype,
+    Result,
+    Run,
+    Scale,
+    Variant,
+    attend,
+    check_backend,
+    optional_dtype,
+)
+from kiln.compat.flashinfer._wrapper import Plan, Wrapper, dtypes_of, invariance
+from kiln.compat.flashinfer.page import Cache, Layout, get_seq_lens, keys_and_values, tokens_first
+
+
+def single_prefill_with_kv_cache(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    scale_q: Scale = None,
+    scale_k: Scale = None,
+    scale_v: Scale = None,
+    o_dtype: Dtype | None = None,
+    custom_mask: Tensor | None = None,
+    packed_custom_mask: Tensor | None = None,
+    causal: bool = False,
+    kv_layout: Layout = "NHD",
+    pos_encoding_mode: str = "NONE",
+    use_fp16_qk_reduction: bool = False,
+    sm_scale: float | None = None,
+    window_left: int = -1,
+    logits_soft_cap: float | None = None,
+    rope_scale: float | None = None,
+    rope_theta: float | None = None,
+    backend: str = "auto",
+    return_lse: bool = False,
+) -> Result:
+    """q is (Sq, H, D), and `custom_mask` (Sq, Sk)."""
+    check_backend(backend)
+    k, v = tokens_first(k, v, kv_layout)
+    layout: kiln.Options = {}
+    if packed_custom_mask is not None:
+        ends = torch.arange(2, dtype=torch.int32, device=q.device) * packed_custom_mask.numel()
+        layout = {"mask_bits": packed_custom_mask.flatten(), "mask_offsets": ends}
+    elif custom_mask is not None:
+        layout = {"mask": custom_mask.bool().reshape(len(q), len(k))}
+    variant = Variant(
+        causal,
+        pos_encoding_mode,
+        window_left,
+        logits_soft_cap,
+        sm_scale,
+        rope_scale,
+        rope_theta,
+        optional_dtype("o_dtype", o_dtype),
+    )
+    run = Run(scale_q, scale_k, scale_v, return_lse=return_lse)
+    return attend((q[None], k[None], v[None]), layout, variant, run)
+
+
+single_prefill_with_kv_cache_return_lse = partial(single_prefill_with_kv_cache, return_lse=True)
+
+
+class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
+    def __init__(
+        self,
+        float_workspace_buffer: Tensor,
+        kv_layout: Layout = "NHD",
+        use_cuda_graph: bool = False,
+        qo_indptr_buf: Tensor | None = None,
+        kv_indptr_buf: Tensor | None = None,
+        custom_mask_buf: Tensor | None = None,
+        mask_indptr_buf: Tensor | None = None,
+        backend: str = "auto",
+        jit_args: object = None,
+        jit_kwargs: object = None,
+    ) -> None:
+        refuse(jit_args=jit_args, jit_kwargs=jit_kwargs)
+        buffers = {
+            "qo_indptr_buf": qo_indptr_buf,
+            "kv_indptr_buf": kv_indptr_buf,
+            "custom_mask_buf": custom_mask_buf,
+            "mask_indptr_buf": mask_indptr_buf,
+        }
+        super().__init__(float_workspace_buffer, kv_layout, use_cuda_graph, buffers, backend)
+
+    def plan(
+        self,
+        qo_indptr: Tensor,
+        kv_indptr: Tensor,
+        num_qo_heads: int,
+        num_kv_heads: int,
+        head_dim_qk: int,
+        head_dim_vo: int | None = None,
+        custom_mask: Tensor | None = None,
+        packed_custom_mask: Tensor | None = None,
+        causal: bool = False,
+        pos_encoding_mode: str = "NONE",
+        use_fp16_qk_reduction: bool = False,
+        window_left: int = -1,
+        logits_soft_cap: float | None = None,
+        sm_scale: float | None = None,
+        rope_scale: float | None = None,
+        rope_theta: float | None = None,
+        q_data_type: Dtype = "float16",
+        kv_data_type: Dtype | None = None,
+        o_data_type: Dtype | None = None,
+        non_blocking: bool = True,
+        *,
+        seq_lens: Tensor | None = None,
+        fixed_split_size: int | None = None,
+        disable_split_kv: bool = False,
+    ) -> None:
+        variant = Variant(
+            causal,
+            pos_encoding_mode,
+            window_left,
+            logits_soft_cap,
+            sm_scale,
+            rope_scale,
+            rope_theta,
+            optional_dtype("o_data_type", o_data_type),
+        )
+        layout = self._queries(qo_indptr, "qo_indptr_buf")
+        layout["cu_seqlens_k"] = self._keep("kv_indptr", kv_indptr, "kv_indptr_buf")
+        layout |= self._mask(custom_mask, packed_custom_mask, qo_indptr.diff(), kv_indptr.diff())
+        layout |= invariance(fixed_split_size, disable_split_kv, 1)
+        ends = (
+            (num_qo_heads, head_dim_qk),
+            (num_kv_heads, head_dim_qk),
+            (num_kv_heads, head_dim_vo or head_dim_qk),
+        )
+        self._plan = Plan(layout, variant, ends, dtypes_of(q_data_type, kv_data_type))
+
+    def run(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        *,
+        q_scale: Scale = None,
+        k_scale: Scale = None,
+        v_scale: Scale = None,
+        out: Tensor | None = None,
+        lse: Tensor | None = None,
+        return_lse: bool = False,
+        enable_pdl: bool | None = None,
+        o_scale: float | None = None,
+    ) -> Result:
+        """`o_scale` multiplies the output, as `v_scale` does."""
+        if o_scale is not None:
+            v_scale = o_scale if v_scale is None else v_scale * o_scale
+        run = Run(q_scale, k_scale, v_scale, out, lse, return_lse)
+        return self._run((q, *tokens_first(k, v, self._kv_layout)), run)
+
+    def forward(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        causal: bool = False,
+        pos_encoding_mode: str = "NONE",
+        use_fp16_qk_reduction: bool = False,
+        window_left: int = -1,
+        logits_soft_cap: float | None = None,
+        sm_scale: float | None = None,
+        rope_scale: float | None = None,
+        rope_theta: float | None = None,
+        *,
+        return_lse: bool = False,
+    ) -> Result:
+        """As `run`, but these options replace the plan's."""
+        self._vary(
+            Variant(
+                causal,
+                pos_encoding_mode,
+                window_left,
+                logits_soft_cap,
+                sm_scale,
+                rope_scale,
+                rope_theta,
+            )
+        )
+        return self.run(q, k, v, return_lse=return_lse)
+
+    begin_forward = plan
+    run_return_lse = partialmethod(run, return_lse=True)
+    forward_return_lse = partialmethod(forward, return_lse=True)
+
+
+class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
+    def __init__(
+        self,
+        float_workspace_buffer: Tensor,
+        kv_layout: Layout = "NHD",
+        use_cuda_graph: bool = False,
+        qo_indptr_buf: Tensor | None = None,
+        paged_kv_indptr_buf: Tensor | None = None,
+        paged_kv_indices_buf: Tensor | None = None,
+        paged_kv_last_page_len_buf: Tensor | None = None,
+        custom_mask_buf: Tensor | None = None,
+        mask_indptr_buf: Tensor | None = None,
+        backend: str = "auto",
+        jit_args: object = None,
+        jit_kwargs: object = None,
+    ) -> None:
+        refuse(jit_args=jit_args, jit_kwargs=jit_kwargs)
+        buffers = {
+            "qo_indptr_buf": qo_indptr_buf,
+            "paged_kv_indptr_buf": paged_kv_indptr_buf,
+            "paged_kv_indices_buf": paged_kv_indices_buf,
+            "paged_kv_last_page_len_buf": paged_kv_last_page_len_buf,
+            "custom_mask_buf": custom_mask_buf,
+            "mask_indptr_buf": mask_indptr_buf,
+        }
+        super().__init__(float_workspace_buffer, kv_layout, use_cuda_graph, buffers, backend)
+
+    def plan(
+        self,
+        qo_indptr: Tensor,
+        paged_kv_indptr: Tensor,
+        paged_kv_indices: Tensor,
+        paged_kv_last_page_len: Tensor,
+        num_qo_heads: int,
+        num_kv_heads: int,
+        head_dim_qk: int,
+        page_size: int,
+        head_dim_vo: int | None = None,
+        custom_mask: Tensor | None = None,
+        packed_custom_mask: Tensor | None = None,
+        causal: bool = False,
+        pos_encoding_mode: str = "NONE",
+        use_fp16_qk_reduction: bool = False,
+        sm_scale: float | None = None,
+        window_left: int = -1,
+        logits_soft_cap: float | None = None,
+        rope_scale: float | None = None,
+        rope_theta: float | None = None,
+        q_data_type: Dtype = "float16",
+        kv_data_type: Dtype | None = None,
+        o_data_type: Dtype | None = None,
+        non_blocking: bool = True,
+        *,
+        seq_lens: Tensor | None = None,
+        block_tables: Tensor | None = None,
+        fixed_split_size: int | None = None,
+        disable_split_kv: bool = False,
+    ) -> None:
+        variant = Variant(
+            causal,
+            pos_encoding_mode,
+            window_left,
+            logits_soft_cap,
+            sm_scale,
+            rope_scale,
+            rope_theta,
+            optional_dtype("o_data_type", o_data_type),
+        )
+        layout = self._queries(qo_indptr, "qo_indptr_buf")
+        layout |= self._pages(paged_kv_indptr, paged_kv_indices, paged_kv_last_page_len, "buf")
+        if custom_mask is not None or packed_custom_mask is not None:
+            keys = get_seq_lens(paged_kv_indptr.cpu(), paged_kv_last_page_len.cpu(), page_size)
+            layout |= self._mask(custom_mask, packed_custom_mask, qo_indptr.diff(), keys)
+        layout |= invariance(fixed_split_size, disable_split_kv, page_size)
+        page = page_size, num_kv_heads
+        ends = (
+            (num_qo_heads, head_dim_qk),
+            (*page, head_dim_qk),
+            (*page, head_dim_vo or head_dim_qk),
+        )
+        self._plan = Plan(layout, variant, ends, dtypes_of(q_data_type, kv_data_type))
+
+    def run(
+        self,
+        q: Tensor,
+        paged_kv_cache: Cache,
+        *,
+        q_scale: Scale = None,
+        k_scale: Scale = None,
+        v_scale: Scale = None,
+        out: Tensor | None = None,
+        lse: Tensor | None = None,
+        return_lse: bool = False,
+        enable_pdl: bool | None = None,
+        window_left: int | None = None,
+        sinks: Tensor | None = None,
+    ) -> Result:
+        run = Run(q_scale, k_scale, v_scale, out, lse, return_lse, sinks)
+        return self._run((q, *keys_and_values(paged_kv_cache, self._kv_layout)), run, window_left)
+
+    def forward(
+        self,
+        q: Tensor,
+        paged_kv_cache: Cache,
+        causal: bool = False,
+        pos_encoding_mode: str = "NONE",
+        use_fp16_qk_reduction: bool = False,
+        k_scale: Scale = None,
+        v_scale: Scale = None,
+        window_left: int = -1,
+        logits_soft_cap: float | None = None,
+        sm_scale: float | None = None,
+        rope_scale: float | None = None,
+        rope_theta: float | None = None,
+        *,
+        return_lse: bool = False,
+    ) -> Result:
+        """As `run`, but these options replace the plan's."""
+        self._vary(
+            Variant(
+                causal,
+                pos_encoding_mode,
+                window_left,
+                logits_soft_cap,
+                sm_scale,
+                rope_scale,
+                rope_theta,
+            )
+        )
+        return self.run(q, paged_kv_cache, k_scale=k_scale, v_scale=v_scale, return_lse=return_lse)
+
+    begin_forward = plan
+    run_return_lse = partialmethod(run, return_lse=True)
+    forward_return_lse = partialmethod(forward, return_lse=True)

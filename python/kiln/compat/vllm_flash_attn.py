@@ -1,0 +1,119 @@
+"""vLLM's fork of FlashAttention, for inference."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+import kiln
+from kiln.compat._arguments import Spelling, descales, masking, splitting, window_sides
+from kiln.compat.flash_attn._conventions import lse_from_kiln
+from kiln.compat.flash_attn_interface import get_scheduler_metadata
+
+__all__ = [
+    "fa_version_unsupported_reason",
+    "flash_attn_varlen_func",
+    "get_scheduler_metadata",
+    "is_fa_version_supported",
+]
+
+_SPELLING = Spelling(
+    scale="softmax_scale",
+    window="window_size",
+    dropout="dropout_p",
+    qv="q_v",
+    sinks="s_aux",
+    cp_seqused_k="cp_tot_seqused_k",
+)
+
+
+def is_fa_version_supported(fa_version: int, device: object = None) -> bool:
+    return fa_version in (2, 3)
+
+
+def fa_version_unsupported_reason(fa_version: int, device: object = None) -> str | None:
+    return None if is_fa_version_supported(fa_version) else f"expected 2 or 3, got {fa_version!r}"
+
+
+@torch.no_grad()
+def flash_attn_varlen_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    max_seqlen_q: int,
+    cu_seqlens_q: Tensor,
+    max_seqlen_k: int,
+    cu_seqlens_k: Tensor | None = None,
+    seqused_k: Tensor | None = None,
+    q_v: Tensor | None = None,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: Iterable[int] | None = None,
+    softcap: float = 0.0,
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_attn_probs: bool = False,
+    block_table: Tensor | None = None,
+    return_softmax_lse: bool = False,
+    out: Tensor | None = None,
+    scheduler_metadata: Tensor | None = None,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    num_splits: int = 0,
+    fa_version: int = 2,
+    s_aux: Tensor | None = None,
+    cp_world_size: int = 1,
+    cp_rank: int = 0,
+    cp_tot_seqused_k: Tensor | None = None,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """`fa_version` only chooses whose conventions the lse follows."""
+    if reason := fa_version_unsupported_reason(fa_version):
+        raise ValueError(f"fa_version: {reason}")
+    if (cu_seqlens_k is None) == (seqused_k is None):
+        raise ValueError("give either cu_seqlens_k or seqused_k")
+    if block_table is not None and seqused_k is None:
+        raise ValueError("block_table needs seqused_k")
+    if return_attn_probs:
+        raise NotImplementedError("return_attn_probs is not supported; see return_softmax_lse")
+
+    sides = (-1, -1) if window_size is None else window_sides(window_size, 2)
+    options = masking(causal, *sides) | splitting(num_splits)
+    options |= {
+        "cu_seqlens_q": cu_seqlens_q,
+        "cu_seqlens_k": cu_seqlens_k,
+        "seqused_k": seqused_k,
+        "block_table": block_table,
+        "max_seqlen_q": max_seqlen_q,
+        "qv": q_v,
+        "dropout": dropout_p,
+        "scale": softmax_scale,
+        "softcap": softcap,
+        "alibi_slopes": alibi_slopes,
+        "sinks": s_aux,
+    }
+    # vLLM passes its descales whatever the dtype. They belong only to tensors in fp8.
+    given = (q, q_descale), (k, k_descale), (v, v_descale)
+    options |= descales(q, k, *(descale if _is_fp8(x) else None for x, descale in given))
+    if cp_world_size != 1 and (options["causal"] or any(x is not None for x in _reach(options))):
+        options |= {
+            "cp_world_size": cp_world_size,
+            "cp_rank": cp_rank,
+            "cp_seqused_k": cp_tot_seqused_k,
+        }
+
+    with _SPELLING:
+        if not return_softmax_lse:
+            return kiln.attention(q, k, v, out=out, **options)
+        out, lse = kiln.attention(q, k, v, out=out, return_lse=True, **options)
+    return out, lse_from_kiln(lse, k, max_seqlen_k, options) if fa_version == 2 else lse
+
+
+def _is_fp8(x: object) -> bool:
+    return isinstance(x, Tensor) and x.element_size() == 1
+
+
+def _reach(options: kiln.Options) -> tuple[object, ...]:
+    """The options, other than `causal`, that depend on where keys are."""
+    return *(options["window"] or ()), options["alibi_slopes"]

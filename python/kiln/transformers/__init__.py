@@ -1,0 +1,11 @@
+"""Importing this lets transformers' models take `attn_implementation="kiln"`."""
+
+from transformers import AttentionInterface, AttentionMaskInterface
+
+from kiln.transformers._attention import attention_forward
+from kiln.transformers._batching import admit_to_continuous_batching
+from kiln.transformers._masks import make_mask
+
+AttentionInterface.register("kiln", attention_forward)
+AttentionMaskInterface.register("kiln", make_mask)
+admit_to_continuous_batching("kiln")
