@@ -1,0 +1,1 @@
+"""Kiln beside its peers. `python -m benchmarks --help` lists the options."""

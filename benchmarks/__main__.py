@@ -1,0 +1,119 @@
+"""Times Kiln beside its peers, after checking every contender's output against float64."""
+
+import argparse
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+
+import kiln
+from benchmarks import contenders, timing
+from benchmarks.report import Report, Row, format_speed
+from benchmarks.workloads import WORKLOADS, Decode, Workload, error_limit, timer_for
+
+
+def compile_ahead(workloads: list[Workload], chosen: Collection[str]) -> None:
+    """Kiln compiles on every core, while cuDNN plans here: its plans belong to their thread."""
+
+    def call_once(workload: Workload, name: str) -> None:
+        if name in chosen and name in workload.contenders:
+            with contextlib.suppress(Exception):  # `measure` meets it again, and reports it.
+                workload.draw().contenders[name]()()
+
+    def compile_kiln(workload: Workload) -> None:
+        # Autograd's own thread for the GPU would compile the backward kernels one row at a time.
+        with torch.autograd.set_multithreading_enabled(False):
+            for name in contenders.OURS:
+                call_once(workload, name)
+
+    torch.empty(1, device=workloads[0].device)  # The threads would all wait for the context.
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        pool.map(compile_kiln, workloads)
+        for workload in workloads:
+            call_once(workload, "cudnn")
+
+
+def measure(workload: Workload, chosen: Collection[str], bursts: int = timing.BURSTS) -> Row:
+    on_gpu = workload.device == "cuda"
+    hardware = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"
+    row = Row(workload.name, hardware, workload.flops)
+    if isinstance(workload, Decode) and workload.is_bound_by_memory:
+        row.bytes = workload.cache_bytes
+    torch.manual_seed(0)
+    problem = workload.draw()
+
+    calls = {}
+    for name, prepare in problem.contenders.items():
+        if name not in chosen:
+            continue
+        try:
+            call = prepare()
+            error = problem.error(call())
+        except contenders.UnsupportedError:
+            continue
+        except Exception as refusal:
+            row.failures[name] = f"{type(refusal).__name__}: {refusal}"
+            continue
+        if error <= error_limit(workload, name):
+            calls[name], row.errors[name] = call, error
+        else:
+            row.failures[name] = f"wrong output: a row's relative error is {error:.3g}"
+
+    row.seconds = timer_for(workload)(calls, bursts)
+    return row
+
+
+def run(
+    workloads: list[Workload], chosen: Collection[str], bursts: int, json: Path | None
+) -> Report:
+    setup = {"kiln": kiln.__version__, "torch": str(torch.__version__), "bursts": str(bursts)}
+    report = Report(setup)
+    compile_ahead(workloads, chosen)
+    for workload in workloads:
+        row = measure(workload, chosen, bursts)
+        report.rows.append(row)
+        if json:
+            report.write(json)  # After each row, so that an interrupted run keeps what it has.
+        speeds = "  ".join(f"{name} {format_speed(row.speed(name))}" for name in row.seconds)
+        print(f"{row.name}: {speeds}", file=sys.stderr)
+        for name, failure in row.failures.items():
+            print(f"{row.name}: {name} was not timed: {failure}", file=sys.stderr)
+    return report
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--rows", default="", metavar="REGEX", help="such as 'dense|model' or 'backward-d128'")
+    add("--contenders", nargs="+", choices=contenders.NAMES, default=contenders.NAMES)
+    add("--bursts", type=int, default=timing.BURSTS, metavar="N", help="of each contender")
+    add("--json", type=Path, metavar="FILE", help="save the results")
+    add("--plot", type=Path, metavar="FILE", help="draw the results, as .png or .svg")
+    add("--load", type=Path, metavar="FILE", help="show saved results and time nothing")
+    options = parser.parse_args()
+    if options.bursts < 1:
+        parser.error("--bursts must be at least 1")
+
+    if options.load:
+        report = Report.read(options.load)
+    else:
+        present = [w for w in WORKLOADS if w.device == "cpu" or torch.cuda.is_available()]
+        workloads = [w for w in present if re.search(options.rows, w.name)]
+        if not workloads:
+            names = ", ".join(workload.name for workload in present)
+            parser.error(f"--rows matches none of the rows that this machine can run: {names}")
+        report = run(workloads, options.contenders, options.bursts, options.json)
+
+    print(report.table())
+    if options.plot:
+        report.plot(options.plot)
+    return 1 if any(row.failures.keys() & contenders.OURS for row in report.rows) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""The checker of the cases that call Kiln from Python."""
