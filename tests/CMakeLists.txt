@@ -1,0 +1,20 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+find_program(KILN_LIT lit HINTS ${KILN_LLVM_PREFIX}/bin REQUIRED)
+
+# Optimising one would take longer than running it.
+function(kiln_add_test_program name)
+  add_executable(${name} ${ARGN})
+  target_compile_options(${name} PRIVATE -O0)
+  target_precompile_headers(${name} PRIVATE <filesystem> <gmock/gmock.h> <nlohmann/json.hpp>)
+  target_link_libraries(${name} PRIVATE GTest::gmock GTest::gtest_main)
+endfunction()
+
+add_subdirectory(cache)
+add_subdirectory(runtime)
+add_subdirectory(tools)
+if(KILN_COMPILER)
+  add_subdirectory(compiler)
+  add_subdirectory(fuzz)
+  add_subdirectory(simulator)
+endif()

@@ -1,0 +1,132 @@
+// RUN: kiln-opt %s --hopper-feed-dots --split-input-file --verify-diagnostics | FileCheck %s
+
+!view = !tile.view<f16, 2>
+!half = tensor<128x128xf16>
+!sums = tensor<128x128xf32>
+
+// CHECK-LABEL: func.func @operands(
+// CHECK-SAME:    %{{.*}}: !tile.view<f16, 2> {{.*}}, %[[X:.*]]: tensor<128x128xf16>,
+// CHECK-SAME:    pipe.warpgroups = 2
+// CHECK-DAG:   %[[RING:.*]] = pipe.ring depth 3
+// CHECK-DAG:   %[[SHARED:.*]] = pipe.share %[[X]]
+// CHECK:       %[[SLOT:.*]] = pipe.fetch %[[RING]]{{.*}} {bulk}
+// CHECK:       %[[PENDING:.*]] = pipe.mma %[[X]], %[[SLOT]] transposed
+// CHECK-NEXT:  pipe.await %[[PENDING]]
+// CHECK:       pipe.mma %[[SHARED]] transposed, %[[SLOT]]
+func.func @operands(%v: !view {pipe.depth = 3 : i32}, %x: !half, %i: i32) {
+  %c8 = arith.constant 8 : i32
+  %column = arith.muli %i, %c8 : i32
+  %0 = tile.load %v[%i, %column] axes [0, 1] : !view -> !half
+  %1 = tile.transpose %0 : !half -> !half
+  %2 = tile.dot %x, %1 : !half, !half -> !sums
+  %3 = tile.transpose %x : !half -> !half
+  %4 = tile.dot %3, %0 : !half, !half -> !sums
+  return
+}
+
+// TMA cannot start at a column that might not be 16 bytes into a row.
+// CHECK-LABEL: func.func @unaligned
+// CHECK:       %[[SLOT:.*]] = pipe.fetch
+// CHECK-NOT:   bulk
+// CHECK:       pipe.mma %[[SLOT]], %[[SLOT]]
+func.func @unaligned(%v: !view, %i: i32) {
+  %0 = tile.load %v[%i, %i] axes [0, 1] : !view -> !half
+  %1 = tile.dot %0, %0 : !half, !half -> !sums
+  return
+}
+
+// CHECK-LABEL: func.func @in_registers
+// CHECK:       %[[SLOT:.*]] = pipe.fetch
+// CHECK-NEXT:  %[[LEFT:.*]] = pipe.read %[[SLOT]]
+// CHECK:       pipe.mma %[[LEFT]], %[[SLOT]]
+func.func @in_registers(%v: !view {pipe.in_registers}, %i: i32) {
+  %c0 = arith.constant 0 : i32
+  %0 = tile.load %v[%i, %c0] axes [0, 1] : !view -> !half
+  %1 = tile.dot %0, %0 : !half, !half -> !sums
+  return
+}
+
+// -----
+
+!view = !tile.view<f8E4M3FN, 2>
+!narrow = tensor<64x64xf8E4M3FN>
+!sums = tensor<64x64xf32>
+
+// CHECK-LABEL: func.func @fp8_along_its_rows
+// CHECK-NOT:   via
+// CHECK-DAG:   %[[SHARED:.*]] = pipe.share
+// CHECK-DAG:   %[[SLOT:.*]] = pipe.fetch
+// CHECK:       pipe.mma %[[SHARED]], %[[SLOT]] transposed
+func.func @fp8_along_its_rows(%v: !view, %x: !narrow) {
+  %c0 = arith.constant 0 : i32
+  %0 = tile.load %v[%c0, %c0] axes [0, 1] : !view -> !narrow
+  %1 = tile.transpose %0 : !narrow -> !narrow
+  %2 = tile.dot %x, %1 : !narrow, !narrow -> !sums
+  return
+}
+
+// CHECK-LABEL: func.func @fp8_staged_and_promoted(
+// CHECK-SAME:    %[[X:[^:]*]]: tensor<64x64xf8E4M3FN>, %[[FACTOR:[^:]*]]: tensor<64x64xf32>, %[[TOTAL:[^:]*]]:
+// CHECK:       %[[STAGING:.*]] = pipe.ring
+// CHECK-NEXT:  %[[RING:.*]] = pipe.ring via %[[STAGING]]
+// CHECK:       %[[SLOT:.*]] = pipe.fetch %[[RING]]
+// CHECK:       %[[PENDING:.*]] = pipe.mma %[[X]], %[[SLOT]] transposed
+// CHECK-NEXT:  pipe.await %[[PENDING]] promote(%[[FACTOR]], %[[TOTAL]] :
+// CHECK-NOT:   math.fma
+func.func @fp8_staged_and_promoted(%v: !view, %x: !narrow, %factor: !sums, %total: !sums) {
+  %c0 = arith.constant 0 : i32
+  %0 = tile.load %v[%c0, %c0] axes [0, 1] : !view -> !narrow
+  %1 = tile.dot %x, %0 : !narrow, !narrow -> !sums
+  %2 = math.fma %1, %factor, %total : !sums
+  return
+}
+
+// -----
+
+func.func @single_precision(%x: tensor<64x64xf32>) {
+  // expected-error @below {{on sm_90a a dot multiplies f16, bf16 or fp8}}
+  %0 = tile.dot %x, %x : tensor<64x64xf32>, tensor<64x64xf32> -> tensor<64x64xf32>
+  return
+}
+
+// -----
+
+func.func @rows(%x: tensor<64x64xf16>) attributes {pipe.warpgroups = 2 : i32} {
+  // expected-error @below {{a multiple of 128 rows and 16 columns, not 64 x 64}}
+  %0 = tile.dot %x, %x : tensor<64x64xf16>, tensor<64x64xf16> -> tensor<64x64xf32>
+  return
+}
+
+// -----
+
+func.func @columns(%x: tensor<64x64xf16>, %y: tensor<64x512xf16>) {
+  // expected-error @below {{gives a multiple of 16 columns, up to 256, not 512}}
+  %0 = tile.dot %x, %y : tensor<64x64xf16>, tensor<64x512xf16> -> tensor<64x512xf32>
+  return
+}
+
+// -----
+
+!half = tensor<128x64xf16>
+
+// CHECK-LABEL: func.func @to_registers(
+// CHECK:       %[[MATRIX:.*]] = pipe.fetch
+// CHECK-NEXT:  pipe.read %[[MATRIX]]
+// CHECK:       tile.load {{.*}} strided = true
+// CHECK-NOT:   pipe.fetch
+// CHECK:       scf.for
+// CHECK-NEXT:    %[[VECTOR:.*]] = pipe.fetch
+// CHECK-NEXT:    pipe.read %[[VECTOR]]
+func.func @to_registers(%v: !tile.view<f16, 2>, %any: !tile.view<f16, 2, strided = true>,
+                        %w: !tile.view<f32, 1>, %x: tensor<64x64xf16>, %n: i32) {
+  %c0 = arith.constant 0 : i32
+  %0 = tile.load %v[%n, %c0] axes [0, 1] : !tile.view<f16, 2> -> !half
+  %1 = tile.load %any[%n, %c0] axes [0, 1] : !tile.view<f16, 2, strided = true> -> !half
+  %2 = arith.addf %0, %1 : !half
+  scf.for %i = %c0 to %n step %n : i32 {
+    %3 = tile.load %w[%i] axes [0] : !tile.view<f32, 1> -> tensor<64xf32>
+    %4 = arith.negf %3 : tensor<64xf32>
+    %5 = tile.dot %2, %x : !half, tensor<64x64xf16> -> tensor<128x64xf32>
+  }
+  return
+}

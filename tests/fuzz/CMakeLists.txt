@@ -1,0 +1,12 @@
+# Programs only under `./dev fuzz`. Any other build just sees that they compile.
+foreach(subject Frontend Manifest)
+  string(TOLOWER fuzz-${subject} name)
+  if(KILN_SANITIZE MATCHES fuzzer)
+    add_executable(${name} ${subject}.cpp)
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${name} OBJECT ${subject}.cpp)
+  endif()
+endforeach()
+target_link_libraries(fuzz-frontend PRIVATE kiln-compiler)
+target_link_libraries(fuzz-manifest PRIVATE kiln-cache)

@@ -1,0 +1,125 @@
+"""`kiln warm`, and serving from what it makes."""
+
+import json
+
+import pytest
+
+from support import run_python, run_script
+
+LLAMA = {
+    "hidden_size": 256,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "torch_dtype": "bfloat16",
+}
+NESTED = {
+    "dtype": "float16",
+    "vision_config": {"hidden_size": 1152, "num_attention_heads": 16, "head_dim": 72},
+    "text_config": {
+        "num_attention_heads": 8,
+        "num_key_value_heads": 8,
+        "head_dim": 256,
+        "hidden_size": 64,
+        "sliding_window": 1024,
+        "attn_logit_softcapping": 50.0,
+        "time_step_limit": [0.0, float("inf")],
+    },
+}
+LATENT = {
+    "num_attention_heads": 16,
+    "hidden_size": 2048,
+    "head_dim": None,
+    "kv_lora_rank": 512,
+    "qk_nope_head_dim": 128,
+    "qk_rope_head_dim": 64,
+    "v_head_dim": 128,
+    "sliding_window": 4096,
+    "use_sliding_window": False,
+    "torch_dtype": "bfloat16",
+}
+
+SERVE = """
+    import kiln, pytest, torch
+    from kiln.compat import flashinfer, vllm_flash_attn
+    from oracle import Oracle
+    from support import draw, draw_packed, in_pages, integers, normal, offsets
+
+    for queries in [1, 1], [1, 300], [5, 5]:
+        q, (_, *dense) = normal(sum(queries), 4, 64, device="cpu"), draw("cpu", 0, 640)
+        caches, layout = in_pages(dense, [640, 333], 16)
+        layout["cu_seqlens_q"] = packing = offsets(queries, "cpu")
+        oracle = Oracle(q, *caches, causal=True, **layout)
+        longest = {"max_seqlen_q": max(queries), "max_seqlen_k": 640}
+        out = vllm_flash_attn.flash_attn_varlen_func(q, *caches, causal=True, **longest, **layout)
+        oracle.check_out(out)
+
+        wrapper = flashinfer.BatchPrefillWithPagedKVCacheWrapper(q)
+        pages = offsets([40, 21], "cpu"), layout["block_table"].flatten(), integers([16, 13], "cpu")
+        wrapper.plan(packing, *pages, 4, 2, 64, 16, causal=True, q_data_type=q.dtype)
+        oracle.check_out(wrapper.run(q, caches))
+
+    del layout["cu_seqlens_q"]
+    for count in 1, 100, 300:
+        kiln.attention(draw("cpu", count, 0)[0], *caches, causal=True, **layout)
+        inputs, packing = draw_packed("cpu", [count] * 2, [count] * 2)
+        kiln.attention(*inputs, causal=True, **packing)
+    _, k, v = draw("cpu", 0, 1)
+    kiln.append(k, v, *caches, integers(0, "cpu"), block_table=layout["block_table"])
+    assert kiln.compile_count() == 0
+
+    with pytest.raises(kiln.ColdError, match="has no intact attention_forward .* kiln warm CACHE"):
+        kiln.attention(*draw("cpu", 1, 9, head_dim=32))
+"""
+
+
+def saved(tmp_path, config):
+    (tmp_path / "config.json").write_text(json.dumps(config, indent=2), "utf-8-sig", newline="\r\n")
+    return tmp_path
+
+
+def warm(source, bundle, *flags, target="cpu"):
+    """The constants of each attention_forward in the bundle."""
+    run_python("-m", "kiln", "warm", source, "--target", target, "--out", bundle, *flags)
+    manifests = bundle.glob("attention_forward-*/manifest.json")
+    return [json.loads(path.read_text())["constants"] for path in manifests]
+
+
+def test_a_bundle_serves_with_no_compiler_and_no_writing(tmp_path):
+    warm(saved(tmp_path, LLAMA), bundle := tmp_path / "the bundle")
+    before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+    run_script(SERVE, KILN_BUNDLE=bundle, KILN_COMPILER="absent", KILN_CACHE_DIR=tmp_path / "cache")
+    assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
+
+
+def test_a_nested_config(tmp_path):
+    kernels = warm(
+        saved(tmp_path, NESTED) / "config.json", tmp_path / "bundle", "--batch-invariant"
+    )
+    assert {(x["T"], x["HEAD_DIM"], x["FOLD_HEADS"], *x["score"]) for x in kernels} == {
+        ("f16", 256, False, "Softcap")
+    }
+    assert {tuple(x["visible"]) for x in kernels} == {("causal",), ("causal", "WindowLeft")}
+
+
+def test_an_mla_config_for_a_gpu_that_is_not_there(tmp_path):
+    kernels = warm(saved(tmp_path, LATENT), tmp_path / "bundle", "--page-size", 64, target="sm_90a")
+    sizes = {(x["HEAD_DIM"], x["VALUE_DIM"], x["qv"], x["PAGE_SIZE"]) for x in kernels}
+    assert sizes == {(64, 512, "ValueQueries", 64), (192, 128, "None", 0)}
+    assert {tuple(x["visible"]) for x in kernels} == {("causal",), ()}
+
+
+@pytest.mark.parametrize(
+    ("config", "complaint"),
+    [
+        ({"text_config": {"hidden_size": 2560}}, "it lacks text_config.num_attention_heads"),
+        ({"num_attention_heads": 4}, "it lacks hidden_size"),
+        (LLAMA | {"torch_dtype": None}, "it lacks dtype and torch_dtype; give --dtype"),
+        (LATENT | {"v_head_dim": None}, "it lacks v_head_dim"),
+        (LLAMA | {"head_dim": "64"}, 'head_dim: expected a positive integer, got "64"'),
+        ([], "expected a JSON object"),
+    ],
+)
+def test_a_config_that_falls_short(tmp_path, config, complaint):
+    with pytest.raises(AssertionError, match=f"config.json: {complaint}"):
+        warm(saved(tmp_path, config), tmp_path / "bundle")
+    assert not (tmp_path / "bundle").exists()

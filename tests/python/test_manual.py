@@ -1,0 +1,158 @@
+"""The manual's examples run, and what it points to is there."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import kiln
+from support import ROOT, run_script
+
+PAGES = {page.name: page for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+
+# What each page's Python takes for granted. That of language.md is lit's to compile.
+GIVEN = {
+    "README.md": "",
+    "compat.md": "",
+    "variants.md": "import kiln, torch",
+    "python.md": f"""
+        import os, torch
+        os.chdir({str(ROOT)!r})
+        a, b, c = torch.randn(3, 64, 64, dtype=torch.float16)
+    """,
+    "fp8.md": """
+        import kiln, torch
+        q, k, v = torch.randn(3, 1, 100, 2, 64, dtype=torch.bfloat16)
+        qkv = torch.randn(100, 3, 2, 64).to(torch.float8_e4m3fn)
+        d_o, cu_seqlens, longest = qkv[:, 0], torch.tensor([0, 100], dtype=torch.int32), 100
+    """,
+    "serving.md": """
+        import kiln, torch
+        from functools import partial
+        normal = partial(torch.randn, dtype=torch.bfloat16)
+        integers = partial(torch.tensor, dtype=torch.int32)
+        (q, k, v), (k_cache, v_cache) = normal(3, 2, 4, 64), normal(2, 2, 16, 4, 64)
+        positions, owners, offsets = integers([3, 7]), integers([0, 1]), integers([0, 1, 2])
+        table, lengths, (cos, sin) = owners[:, None], positions + 1, normal(2, 16, 32)
+        cache = normal(2, 16, 1, 576)
+        q_rope, q_latent = normal(2, 1, 4, 64), normal(2, 1, 4, 512)
+    """,
+    "tuning.md": """
+        import kiln, os, tempfile, torch
+        choices = tempfile.TemporaryDirectory()
+        os.environ["KILN_TUNING_DIR"] = choices.name
+        q, k, v = torch.randn(3, 1, 300, 1, 32, dtype=torch.bfloat16)
+        scores = 30 * (q.double().squeeze() @ k.double().squeeze().T / 32**0.5 / 30).tanh()
+        weights = scores.where(torch.ones(300, 300).tril() > 0, -torch.inf).softmax(1)
+        exact = (weights @ v.double().squeeze()).view(v.shape)
+    """,
+    "pytorch.md": """
+        import tempfile, torch, torch.distributed as dist
+        from transformers import AutoModelForCausalLM, GPT2Config
+        folder = tempfile.TemporaryDirectory()
+        tiny = AutoModelForCausalLM.from_config(GPT2Config(n_embd=12, n_layer=1))
+        tiny.save_pretrained(name := folder.name)
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        q, k, v = torch.randn(3, 1, 64, 2, 64, dtype=torch.bfloat16)
+    """,
+}
+
+
+def examples(name, language):
+    return re.findall(rf"^```{language}\n(.*?)^```$", PAGES[name].read_text(), re.M | re.S)
+
+
+@pytest.mark.parametrize(
+    "name", sorted(name for name in PAGES if examples(name, "python") and name != "language.md")
+)
+def test_python_examples(name):
+    run_script("\n".join([textwrap.dedent(GIVEN[name]), *examples(name, "python")]))
+
+
+# What the C and the C++ take for granted. The GPU that they name is played by the CPU.
+PROLOGUE = """
+    #include <kiln/kiln.h>
+    #include <stdio.h>
+    #define KILN_DEVICE_CUDA KILN_DEVICE_CPU
+    #define TENSOR(x, ...) static double x##_data[4096]; kiln_tensor x = {x##_data, __VA_ARGS__}
+    #define ROWS(name) TENSOR(name, KILN_DTYPE_BF16, device, 4, {1, 8, 2, 128}, {0, 256, 128, 1})
+    #define MATRIX(name) TENSOR(name, KILN_DTYPE_F16, device, 2, {8, 8}, {8, 1})
+    int main(void) {
+      kiln_device device = {KILN_DEVICE_CPU, 0};
+      int batch = 1, queries = 8, heads = 2, most_sequences = 4, most_tokens = 8;
+      ROWS(q); ROWS(k); ROWS(v); ROWS(out); ROWS(dout); ROWS(dq); ROWS(dk); ROWS(dv);
+      MATRIX(a); MATRIX(b); MATRIX(c);
+      TENSOR(lse, KILN_DTYPE_F32, device, 3, {1, 2, 8}, {16, 8, 1});
+      TENSOR(memory, KILN_DTYPE_I8);
+      void *stream = NULL, *workspace = memory_data;
+"""
+
+
+@pytest.mark.skipif(not shutil.which("clang-22"), reason="needs clang-22")
+def test_c_examples(tmp_path):
+    (forward, backward), (mask,) = examples("c-api.md", "c"), examples("variants.md", "c")
+    options, arguments = mask.split("\n\n")
+    masked = forward.replace("kiln_plan *plan;", f"{options} kiln_plan *plan;").replace(
+        "kiln_launch_options", f"{arguments} kiln_launch_options"
+    )
+    bodies = {
+        "training.c": forward + backward,
+        "masked.c": masked,
+        "serving.c": "".join(examples("embedding.md", "c")),
+        "own.cpp": "".join(examples("c-api.md", "cpp")),
+    }
+    library = Path(kiln.__file__).parent / "lib"
+    flags = [f"-I{ROOT}/runtime/include", f"-L{library}", f"-Wl,-rpath,{library}", "-lkiln"]
+    for name, body in bodies.items():
+        (tmp_path / name).write_text(f"{PROLOGUE} {{ {body} }} }}")
+        is_c = name.endswith(".c")
+        compiler = ["clang-22"] if is_c else ["clang++-22", "-std=c++20", "-includekiln/kiln.hpp"]
+        subprocess.run([*compiler, name, *flags], cwd=tmp_path, check=True)
+        subprocess.run(tmp_path / "a.out", cwd=ROOT / "examples", check=True)
+
+
+def test_commands(tmp_path, monkeypatch):
+    monkeypatch.setenv("KILN_CACHE_DIR", str(tmp_path))
+    program = Path(kiln.__file__).parent / "bin" / "kiln"
+    lines = "".join(examples("command.md", "sh")).splitlines()
+    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("kiln ")]
+    assert len(commands) >= 9
+    for words in commands:
+        child = subprocess.run([program, *words], cwd=ROOT, capture_output=True, check=False)
+        assert child.returncode == ("--require" in words), (words, child.stderr)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("name", sorted(PAGES))
+def test_links(name):
+    page = PAGES[name]
+    prose = re.sub(r"^```.*?^```|`[^`\n]*`", "", page.read_text(), flags=re.M | re.S)
+    for path, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), (path, anchor)
+
+
+def test_each_promise_has_its_tests():
+    tests = ROOT / "tests"
+    in_cpp = "".join(file.read_text() for file in tests.glob("*/*Test.cpp"))
+    rows = re.findall(r"^\|.*\| (.*) \|$", PAGES["promises.md"].read_text(), re.M)
+    for row in set(rows) - {"Tests"}:
+        names = re.findall(r"`([^`]+)`", row)
+        assert names
+        for name in names:
+            if "::" in name:
+                file, function = name.split("::")
+                assert f"def test_{function}(" in (tests / "python" / f"{file}.py").read_text()
+            elif name.endswith(".test"):
+                assert (tests / "tools" / name).exists()
+            else:
+                assert f"({name.replace('.', ', ')})" in in_cpp

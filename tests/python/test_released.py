@@ -1,0 +1,72 @@
+"""What was written against an earlier release keeps working. tests/released holds the evidence."""
+
+import json
+import shutil
+from itertools import takewhile
+
+import pytest
+import torch
+
+import kiln
+from support import ROOT, run_python, whole
+
+RELEASED = ROOT / "tests" / "released"
+
+
+def lines_then_and_now(interface):
+    now = run_python(RELEASED / "describe.py", interface)
+    return (RELEASED / f"{interface}.txt").read_text().splitlines(), now.splitlines()
+
+
+@pytest.mark.skipif(not shutil.which("clang-22"), reason="needs clang-22")
+def test_the_c_api():
+    """Before a struct may grow here, `sized` in Api.cpp must take its released size too."""
+    then, now = lines_then_and_now("c")
+    assert len(then) > 100
+    assert [line for line in then if line not in now] == []
+
+
+def test_python_signatures():
+    then, now = (
+        {name: rest for name, *rest in map(str.split, lines)}
+        for lines in lines_then_and_now("python")
+    )
+    assert len(then) > 100
+    for name, parameters in then.items():
+        positional = list(takewhile(lambda parameter: parameter[0] not in ".*", parameters))
+        assert now[name][: len(positional)] == positional, name
+        assert set(parameters) <= set(now[name]), name
+        assert all("=" in new or "*" in new for new in set(now[name]) - set(parameters)), name
+
+
+def test_a_tile_file(device):
+    x, weights = (whole(rows, 96, device=device, dtype=torch.bfloat16) for rows in (100, 32))
+    out, sums = torch.empty(100, 32, device=device), torch.empty(100, device=device)
+    kiln.load(RELEASED / "program.tile")(x, weights, out, sums, True, **{"steps.by": 3.0})
+    expected = ((x.float() @ weights.float().T + 3).relu() / 2).tril()
+    assert torch.equal(out, expected)
+    assert torch.equal(sums, expected.sum(1))
+
+
+def test_a_cache_entry_opens_and_is_rebuilt(tmp_path):
+    def listed(folder):
+        return json.loads(run_python("-m", "kiln", "cache", "ls", "--json", KILN_CACHE_DIR=folder))
+
+    old = shutil.copytree(RELEASED / "cache", tmp_path / "old")
+    (entry,) = listed(old)
+    assert entry["manifest"] == json.loads((old / entry["name"] / "manifest.json").read_text())
+    assert entry["manifest"]["format"] == 1
+
+    run_python("-m", "kiln", "warm", old, "--target", "sm_90a", "--out", tmp_path / "new")
+    (rebuilt,) = listed(tmp_path / "new")
+    assert rebuilt["manifest"]["variant"] == entry["manifest"]["variant"]
+
+
+def test_verify_and_prune(tmp_path, monkeypatch):
+    cache = shutil.copytree(RELEASED / "cache", tmp_path / "cache")
+    monkeypatch.setenv("KILN_CACHE_DIR", str(cache))
+    (entry,) = cache.iterdir()
+    assert (kiln.cache.verify(), kiln.cache.prune(), kiln.cache.prune("1 MB")) == ([], [], [])
+    (entry / "kernel.ptx").write_text("")
+    assert kiln.cache.verify() == kiln.cache.prune(10**9) == [entry.name]
+    assert not entry.exists()

@@ -1,0 +1,74 @@
+"""Every family of kernels compiles for every GPU, within its limits. None of this needs one."""
+
+import pytest
+
+import kiln
+from support import ROOT
+
+# How many KiB of shared memory the smallest device that runs each target gives to a block.
+SHARED = {"sm_80": 99, "sm_89": 99, "sm_100a": 99, "sm_120a": 99}
+SHARED |= {"gfx90a": 64, "gfx942": 64, "gfx950": 160}
+WITHOUT_FP8 = "sm_80", "gfx90a"
+
+PLAIN = {"query_layout": "Dense", "key_layout": "Dense", "visible": ["causal"], "score": []}
+FP8 = {"T": "e4m3"} | dict.fromkeys(["q_descale", "k_descale", "v_descale"], "PerWideBlock")
+DECODE = {"query_layout": "Packed", "key_layout": "BlockTable", "key_lengths": ["Lengths"]}
+DECODE |= {"PAGE_SIZE": 16, "splits": "Splits", "FEW_ROWS": True, "FOLD_HEADS": True}
+
+WITH_DOTS = {
+    "forward": ("attention_forward", {}),
+    "backward for queries": ("attention_backward_queries", {}),
+    "backward for keys": ("attention_backward_keys", {}),
+    "decode": ("attention_forward", DECODE),
+    "fp8 forward": ("attention_forward", FP8),
+    "fp8 backward for queries": ("attention_backward_queries", FP8),
+    "fp8 backward for keys": ("attention_backward_keys", FP8 | {"VALUE_GRADIENT": False}),
+}
+OTHERS = {
+    "rows": ("attention_backward_rows", {"VALUE_DIM": 128}),
+    "sinks": ("attention_backward_sinks", {}),
+    "split": ("attention_split", {}),
+    "merge of splits": ("attention_merge", {}),
+    "merge": ("merge", {}),
+    "append": ("append", {}),
+    "dropout": ("dropout_mask", {}),
+    "block mask": ("block_mask", {}),
+    "fp8 quantize": ("quantize", {"WIDTH": 128, "ROTATION": 1}),
+}
+
+
+def cases(families):
+    return [
+        pytest.param(target, family, marks=[pytest.mark.nvrtc] * target.startswith("sm"))
+        for target in SHARED
+        for family in families
+        if not (family.startswith("fp8") and target in WITHOUT_FP8)
+    ]
+
+
+def compile_within_limits(target, module, constants):
+    manifest = kiln.load(ROOT / "kernels_src" / f"{module}.tile", **constants).compile(target)
+    (kernel,) = manifest["kernels"]
+    assert manifest["loadable"] == ("kernel.cubin" if target.startswith("sm") else "kernel.hsaco")
+    assert kernel["registers"] > 0
+    assert kernel["shared_bytes"] <= SHARED[target] * 1024
+    assert (kernel["spill_bytes"], manifest["warnings"]) == (0, [])
+    return manifest
+
+
+@pytest.mark.parametrize("width", [64, 128])
+@pytest.mark.parametrize(("target", "family"), cases(WITH_DOTS))
+def test_dots_become_matrix_instructions_and_nothing_spills(target, family, width):
+    module, constants = WITH_DOTS[family]
+    sizes = {"T": "bf16", "HEAD_DIM": width, "VALUE_DIM": width}
+    manifest = compile_within_limits(target, module, PLAIN | sizes | constants)
+    instructions = {name for dot in manifest["dots"] for name in dot["instructions"]}
+    assert instructions
+    for name in instructions:
+        assert name.startswith("mma.sync" if target.startswith("sm") else "v_mfma")
+        assert ("e4m3" in name or "fp8" in name) == family.startswith("fp8")
+
+
+@pytest.mark.parametrize(("target", "family"), cases(OTHERS))
+def test_nor_do_the_kernels_around_them_spill(target, family):
+    compile_within_limits(target, *OTHERS[family])

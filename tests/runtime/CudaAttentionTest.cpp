@@ -1,0 +1,127 @@
+// What attention asks of the CUDA driver. The kernel is a stand-in that takes only `status`.
+#include <bit>
+#include <cstring>
+
+#include "tests/cache/Samples.h"
+#include "tests/runtime/Fixture.h"
+#include "tests/runtime/RecordingCuda.h"
+
+namespace kiln::test {
+namespace {
+
+using testing::Contains;
+using testing::ElementsAre;
+
+constexpr kiln_device kGpu{KILN_DEVICE_CUDA, 1};
+constexpr int kKeyLengthsWord = 3;
+
+struct CudaAttention : Fixture {
+  CudaAttention() { useKernel("status"); }
+
+  void useKernel(const char *parameter) const {
+    Image image = sampleImage();
+    image.kernels = {{.name = "attention_forward",
+                      .parameters = {{.name = parameter, .dtype = "i32", .rank = 1}},
+                      .argumentBytes = 24}};
+    useAnswer(serialize(image), std::string("# ") + parameter);
+  }
+
+  /// Runs a plan and drops it. Returns the status words, and records the run alone.
+  int32_t *runOnce() const {
+    const Plan plan(options);
+    void *address = std::bit_cast<void *>(intptr_t{4096});
+    const kiln_tensor tokens = denseTensor(address, options.dtype, kGpu, {4, 1, 1, 64});
+    const kiln_tensor lengths = denseTensor(address, KILN_DTYPE_I32, kGpu, {4});
+    recording() = {.block = std::vector<char>(sizeof(void *))};
+    plan.run({.q = &tokens, .k = &tokens, .v = &tokens, .out = &tokens, .seqused_k = &lengths});
+    int32_t *words = nullptr;
+    std::memcpy(static_cast<void *>(&words), recording().block.data(), sizeof(void *));
+    return words;
+  }
+
+  kiln_plan_options options{
+      .device = kGpu, .dtype = KILN_DTYPE_F16, .head_dim = 64, .has_seqused_k = true};
+};
+
+TEST_F(CudaAttention, BadMetadataIsToldOnceAndWithNoWait) {
+  int32_t *words = runOnce();
+  EXPECT_EQ(kiln_device_check(kGpu), KILN_OK);
+  words[kKeyLengthsWord] = 4;
+  EXPECT_EQ(kiln_device_check({KILN_DEVICE_CUDA, 0}), KILN_OK);
+  EXPECT_THAT([] { check(kiln_device_check(kGpu)); },
+              fails(KILN_ERROR_ARGUMENT, "seqused_k: the entry for sequence 3 is out of range"));
+  EXPECT_EQ(kiln_device_check(kGpu), KILN_OK);
+  EXPECT_THAT(recording().calls, ElementsAre(StartsWith("launch")));
+}
+
+TEST_F(CudaAttention, PlansShareTheirStatusWords) {
+  const int32_t *words = runOnce();
+  options.causal = true;
+  EXPECT_EQ(runOnce(), words);
+
+  options.has_seqused_q = true;
+  const Plan other(options);
+  EXPECT_THAT(recording().calls, Contains("allocate on the host with 3 on 1").Times(1));
+}
+
+TEST_F(CudaAttention, ASplitRunOnlyLaunchesOnItsStream) {
+  options.splits = KILN_SPLITS_BALANCED;
+  const Plan plan(options);
+  void *address = std::bit_cast<void *>(intptr_t{4096});
+  const kiln_tensor tokens = denseTensor(address, options.dtype, kGpu, {4, 1, 1, 64});
+  const kiln_tensor lengths = denseTensor(address, KILN_DTYPE_I32, kGpu, {4});
+  const auto run = [&] {
+    plan.run({.q = &tokens, .k = &tokens, .v = &tokens, .out = &tokens, .seqused_k = &lengths},
+             {.stream = std::bit_cast<void *>(intptr_t{7}),
+              .workspace = address,
+              .workspace_bytes = plan.workspaceBytes(4, 4, 1)});
+  };
+  recording() = {.failing = "launch"};
+  EXPECT_THAT(run, fails(KILN_ERROR_DEVICE, HasSubstr("cuLaunchKernel")));
+  recording() = {};
+  run();
+  const auto launch = AllOf(StartsWith("launch"), testing::EndsWith("in stream 7 on 1"));
+  EXPECT_THAT(recording().calls, ElementsAre(launch, launch, launch));
+}
+
+TEST_F(CudaAttention, APlanKeepsTheContextThatItWasMadeIn) {
+  options.has_seqused_k = false;
+  const Plan primary(options);
+  pushContext(2 + kContextStep);
+  recording() = {};
+  const Plan own(options);
+  popContext();
+  EXPECT_THAT(recording().calls,
+              Contains(AllOf(StartsWith("load"), HasSubstr("on 1 in context 1"))));
+
+  const kiln_tensor tokens =
+      denseTensor(std::bit_cast<void *>(intptr_t{4096}), options.dtype, kGpu, {4, 1, 1, 64});
+  recording() = {};
+  for (const Plan *plan : {&own, &primary})
+    plan->run({.q = &tokens, .k = &tokens, .v = &tokens, .out = &tokens});
+  EXPECT_THAT(recording().calls,
+              ElementsAre(testing::EndsWith("on 1 in context 1"), testing::EndsWith("on 1")));
+  EXPECT_EQ(contextDepth(), 0);
+}
+
+TEST_F(CudaAttention, F32IsWarnedOfOnce) {
+  options.dtype = KILN_DTYPE_F32;
+  const auto logOfARun = [&] {
+    testing::internal::CaptureStderr();
+    runOnce();
+    return testing::internal::GetCapturedStderr();
+  };
+  options.accepts_rounding = true;
+  EXPECT_EQ(logOfARun(), "");
+  options.accepts_rounding = false;
+  EXPECT_THAT(logOfARun(), HasSubstr("rounds f32 to bf16"));
+  EXPECT_EQ(logOfARun(), "");
+}
+
+TEST_F(CudaAttention, AnUnknownParameterIsNamed) {
+  useKernel("visible.stride");
+  EXPECT_THAT([&] { runOnce(); }, fails(KILN_ERROR_SOURCE, HasSubstr("visible.stride")));
+}
+
+} // namespace
+} // namespace kiln::test

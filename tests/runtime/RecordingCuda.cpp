@@ -1,0 +1,165 @@
+#include "tests/runtime/RecordingCuda.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <cstring>
+
+#include "runtime/CUDA/Driver.h"
+
+using namespace kiln::cuda;
+using std::to_string;
+
+namespace kiln::test {
+
+static thread_local std::vector<Handle> contexts;
+
+Recording &recording() {
+  static Recording instance;
+  return instance;
+}
+
+size_t contextDepth() { return contexts.size(); }
+
+void pushContext(intptr_t context) { contexts.push_back(std::bit_cast<Handle>(context)); }
+void popContext() { contexts.pop_back(); }
+
+static std::string number(Handle handle) { return to_string(std::bit_cast<intptr_t>(handle)); }
+
+static int currentDevice() {
+  return static_cast<int>(std::bit_cast<intptr_t>(contexts.back()) % kContextStep - 1);
+}
+
+/// For the calls that need a context.
+static Result record(const std::string &call) {
+  if (contexts.empty() || (!recording().failing.empty() && call.starts_with(recording().failing)))
+    return 1;
+  const intptr_t own = std::bit_cast<intptr_t>(contexts.back()) / kContextStep;
+  recording().calls.push_back(call + " on " + to_string(currentDevice()) +
+                              (own > 0 ? " in context " + to_string(own) : ""));
+  return 0;
+}
+
+template <typename T, typename Value>
+static Result give(T *result, Value value) {
+  *result = value;
+  return 0;
+}
+
+// NOLINTBEGIN(readability-identifier-naming)
+extern "C" {
+
+Result cuInit(unsigned) { return 0; }
+Result cuGetErrorName(Result, const char **name) { return give(name, "CUDA_ERROR_TEST"); }
+Result cuGetErrorString(Result, const char **text) { return give(text, "refused"); }
+Result cuDriverGetVersion(int *version) { return give(version, 12040); }
+Result cuDeviceGetCount(int *count) { return give(count, 3); }
+Result cuDeviceGet(int *device, int ordinal) { return give(device, ordinal); }
+
+Result cuDeviceGetName(char *name, int bytes, int device) {
+  std::strncpy(name, device < 2 ? "Newer GPU" : "Older GPU", bytes);
+  return 0;
+}
+
+Result cuDeviceGetAttribute(int *value, Enum attribute, int device) {
+  if (attribute == kMultiprocessorCount)
+    return give(value, 132 - device);
+  if (attribute == kMostSharedBytes)
+    return give(value, 227 * 1024);
+  return give(value, attribute == kCapabilityMajor ? (device < 2 ? 9 : 7) : 0);
+}
+
+Result cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, Handle, int, size_t) {
+  return give(blocks, 2);
+}
+
+Result cuDevicePrimaryCtxRetain(Handle *context, int device) {
+  return give(context, std::bit_cast<Handle>(intptr_t{device} + 1));
+}
+
+Result cuCtxGetCurrent(Handle *context) {
+  return give(context, contexts.empty() ? nullptr : contexts.back());
+}
+
+Result cuCtxGetDevice(int *device) { return give(device, currentDevice()); }
+
+Result cuCtxGetId(Handle context, unsigned long long *identity) {
+  return give(identity, std::bit_cast<uintptr_t>(context));
+}
+
+Result cuCtxPushCurrent_v2(Handle context) {
+  contexts.push_back(context);
+  return 0;
+}
+
+Result cuCtxPopCurrent_v2(Handle *) {
+  contexts.pop_back();
+  return 0;
+}
+
+Result cuThreadExchangeStreamCaptureMode(Enum *) { return 0; }
+Result cuCtxSynchronize() { return record("synchronize"); }
+Result cuStreamCreate(Handle *, unsigned) { return record("create stream"); }
+Result cuStreamSynchronize(Handle) { return record("synchronize stream"); }
+Result cuStreamDestroy_v2(Handle) { return record("destroy stream"); }
+Result cuMemcpyHtoD_v2(Address, const void *, size_t) { return record("copy in"); }
+Result cuMemcpyDtoH_v2(void *, Address, size_t) { return record("copy out"); }
+
+Result cuMemAlloc_v2(Address *memory, size_t bytes) {
+  *memory = std::bit_cast<Address>(std::memset(std::malloc(bytes), 0xFF, bytes));
+  return record("allocate");
+}
+
+Result cuMemHostAlloc(void **memory, size_t bytes, unsigned flags) {
+  *memory = std::memset(std::malloc(bytes), 0xFF, bytes);
+  return record("allocate on the host with " + to_string(flags));
+}
+
+Result cuMemFree_v2(Address memory) {
+  std::free(std::bit_cast<void *>(memory));
+  return record("free");
+}
+
+Result cuMemsetD32Async(Address to, unsigned word, size_t count, Handle stream) {
+  std::fill_n(std::bit_cast<unsigned *>(to), count, word);
+  return record("fill in stream " + number(stream));
+}
+
+Result cuModuleLoadDataEx(Handle *module, const void *image, unsigned, Enum *, void **) {
+  *module = &recording();
+  return record(std::string("load ") + static_cast<const char *>(image));
+}
+
+Result cuModuleGetFunction(Handle *, Handle, const char *name) {
+  return record(std::string("find ") + name);
+}
+
+Result cuFuncSetAttribute(Handle, Enum attribute, int value) {
+  return record("set " + to_string(attribute) + " to " + to_string(value));
+}
+
+Result cuTensorMapEncodeTiled(void *map, Enum dtype, uint32_t rank, void *data,
+                              const uint64_t *extents, const uint64_t *strides, const uint32_t *box,
+                              const uint32_t *, Enum, Enum swizzle, Enum, Enum) {
+  std::memset(map, static_cast<int>(recording().maps.size()), 128);
+  recording().maps.push_back({dtype,
+                              data,
+                              {extents, extents + rank},
+                              {strides, strides + rank - 1},
+                              {box, box + rank},
+                              swizzle});
+  return record("encode");
+}
+
+Result cuLaunchKernel(Handle, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned,
+                      unsigned, unsigned sharedBytes, Handle stream, void **parameters, void **) {
+  std::copy_n(static_cast<char *>(parameters[0]), recording().block.size(),
+              recording().block.begin());
+  return record("launch " + to_string(blocks) + " x " + to_string(threads) + " with " +
+                to_string(sharedBytes) + " in stream " + number(stream));
+}
+}
+
+// NOLINTEND(readability-identifier-naming)
+
+} // namespace kiln::test

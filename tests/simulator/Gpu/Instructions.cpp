@@ -1,0 +1,55 @@
+#include "tests/simulator/Gpu/Instructions.h"
+
+#include <algorithm>
+
+#include "tests/simulator/Gpu/Rules.h"
+
+namespace kiln::simulator {
+namespace {
+
+Model loadShared(Groups groups) {
+  return [bytes = number(groups[1])](Block &b, Operands o) {
+    b.shared.load(o.get(1), o.at(0), bytes);
+  };
+}
+
+Model storeShared(Groups groups) {
+  return [bytes = number(groups[1])](Block &b, Operands o) {
+    b.shared.store(o.get(1), o.at(0), bytes, b.threads.current());
+  };
+}
+
+const std::vector<Rule> &commonRules() {
+  static const std::vector<Rule> table{
+      {R"(load ([1248]|16) bytes in addrspace\(3\))", loadShared},
+      {R"(store ([1248]|16) bytes in addrspace\(3\))", storeShared},
+  };
+  return table;
+}
+
+constexpr std::string_view kGuard = "@$ ";
+
+std::string withVectorsCounted(std::string text) {
+  for (size_t open = 0; (open = text.find("{$", open)) != std::string::npos;) {
+    const std::string list = text.substr(open + 1, text.find('}', open) - open - 1);
+    text.replace(open + 1, list.size(), std::to_string(std::ranges::count(list, '$')));
+  }
+  return text;
+}
+
+Model modelOf(const std::string &text) {
+  for (const auto &rules : {commonRules, ptxRules, amdgcnRules})
+    for (const Rule &rule : rules())
+      if (std::smatch groups; std::regex_match(text, groups, rule.pattern))
+        return rule.make(groups);
+  fault("there is no model for `{}`", text);
+}
+
+} // namespace
+
+Instruction::Instruction(std::string_view spelling)
+    : isGuarded(spelling.starts_with(kGuard)),
+      text(withVectorsCounted(std::string(spelling.substr(isGuarded ? kGuard.size() : 0)))),
+      model(modelOf(text)) {}
+
+} // namespace kiln::simulator
