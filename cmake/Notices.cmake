@@ -1,0 +1,20 @@
+# Installs the terms of the libraries that are compiled into Kiln, as their packages give them.
+
+function(kiln_install_notice name file)
+  if(NOT EXISTS "${file}")
+    message(WARNING "${file} is missing, so what is installed will lack the terms of ${name}")
+    return()
+  endif()
+  file(REAL_PATH ${file} file)
+  install(FILES ${file} DESTINATION share/kiln/notices RENAME ${name}.txt COMPONENT Runtime)
+endfunction()
+
+kiln_install_notice(CLI11 /usr/share/doc/libcli11-dev/copyright)
+kiln_install_notice(fmt /usr/share/doc/libfmt-dev/copyright)
+kiln_install_notice(nlohmann-json /usr/share/doc/nlohmann-json3-dev/copyright)
+kiln_install_notice(xxHash /usr/share/doc/libxxhash-dev/copyright)
+if(KILN_COMPILER)
+  kiln_install_notice(LLVM-MLIR-LLD /usr/share/doc/llvm-22-dev/copyright)
+  kiln_install_notice(Zstandard /usr/share/doc/libzstd-dev/copyright)
+  kiln_install_notice(Apache-2.0 /usr/share/common-licenses/Apache-2.0)
+endif()
