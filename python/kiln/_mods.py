@@ -58,10 +58,12 @@ def expand_mods(q: Tensor, k: Tensor, given: Mapping[str, Any]) -> dict[str, Any
     return options
 
 
-def trace_mod(name: str, mod: Callable[..., object], device: torch.device) -> dict[str, Any]:
+def trace_mod(
+    name: str, mod: Callable[..., object], device: torch.device, copies: bool = False
+) -> dict[str, Any]:
     if not callable(mod):
         raise TypeError(f"{name} must be a function, not {type(mod).__name__}")
-    trace, is_score = Trace(device), name == "score_mod"
+    trace, is_score = Trace(device, copies), name == "score_mod"
     arguments = [Value(trace, text, "i32", axis, True) for axis, text in _ARGUMENTS.items()]
     if is_score:
         arguments.insert(0, Value(trace, "score", "f32", "s"))

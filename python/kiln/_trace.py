@@ -27,11 +27,12 @@ def kind_of(dtype: torch.dtype) -> str:
 class Trace:
     """The body of one mod, and the fields of the record that holds it.
 
-    Numbers become fields as tensors do, so that the text does not change when they do.
+    Numbers become fields as tensors do, so that the text does not change when they do. A tensor
+    on another device is an error, unless the trace `copies` it.
     """
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
+    def __init__(self, device: torch.device, copies: bool = False) -> None:
+        self.device, self.copies = device, copies
         self.lines: list[str] = []
         self.fields: list[tuple[str, Tensor | float]] = []  # Each an annotation and its value.
         self.gathers = False  # Whether anything is loaded by query or by key.
@@ -86,7 +87,7 @@ class Trace:
         for seen, name in self._seen:
             if seen is tensor:
                 return name
-        if tensor.device != self.device:
+        if tensor.device != self.device and not self.copies:
             raise TypeError(f"a captured tensor is on {tensor.device}, and q on {self.device}")
         held = tensor
         if tensor.dtype == torch.uint8:
@@ -95,7 +96,9 @@ class Trace:
             held = tensor.float()
         if held.dtype not in DTYPE_NAMES or held.dim() > MAX_RANK:
             raise TypeError(f"Kiln cannot read {held.dim()} axes of {held.dtype}")
-        name = self._field(f"View[{DTYPE_NAMES[held.dtype]}, {held.dim()}, True]", held)
+        name = self._field(
+            f"View[{DTYPE_NAMES[held.dtype]}, {held.dim()}, True]", held.to(self.device)
+        )
         self._seen.append((tensor, name))
         return name
 

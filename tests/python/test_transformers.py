@@ -126,6 +126,14 @@ def test_offsets_keep_the_rest_of_a_mask(overlay):
     assert_close(out.transpose(1, 2), scaled_dot_product_attention(q, k, v, visible))
 
 
+def test_a_mask_follows_a_model_that_is_spread_over_devices():
+    padding = padded_on_the_left()["attention_mask"]
+    mask = create_causal_mask(small("llama").config, torch.empty(3, 40, 8), padding, None)
+    for device in map(torch.device, ["meta", "cpu"]):
+        options = mask.to(device).options(device, {})
+        assert {x.device for x in options.values() if isinstance(x, torch.Tensor)} == {device}
+
+
 @torch.no_grad()
 def test_a_users_own_mask():
     model, tokens = small("llama"), torch.randint(3, 97, (2, 20))

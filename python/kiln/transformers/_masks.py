@@ -43,13 +43,14 @@ class Mask(BlockMask):
         return _PLAIN.issuperset(_makers(self.function))
 
     def options(self, device: torch.device, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The layers of a model share one trace."""
+        """The layers on one device share a trace, and a copy of the tensors that it reads."""
         if device not in self._traced:
             if given.get("cu_seq_lens_q") is None or self.padded:
                 function = self._within_documents(given.get("position_ids"))
             else:
                 function = self._within_offsets(given["cu_seq_lens_q"], given["cu_seq_lens_k"])
-            self._traced[device] = trace_mod("mask_mod", function, device) | {"top_left": True}
+            traced = trace_mod("mask_mod", function, device, copies=True)
+            self._traced[device] = traced | {"top_left": True}
         return self._traced[device]
 
     def _within_offsets(self, starts: Tensor, key_starts: Tensor) -> Callable[..., Any]:
