@@ -14,7 +14,7 @@ import torch
 import kiln
 from benchmarks import contenders, timing
 from benchmarks.report import Report, Row, format_speed
-from benchmarks.workloads import WORKLOADS, Decode, Workload, error_limit, timer_for
+from benchmarks.workloads import WORKLOADS, Decode, Workload, captured_rows, error_limit, timer_for
 
 
 def compile_ahead(workloads: list[Workload], chosen: Collection[str]) -> None:
@@ -38,10 +38,15 @@ def compile_ahead(workloads: list[Workload], chosen: Collection[str]) -> None:
             call_once(workload, "cudnn")
 
 
-def measure(workload: Workload, chosen: Collection[str], bursts: int = timing.BURSTS) -> Row:
+def measure(
+    workload: Workload,
+    chosen: Collection[str],
+    bursts: int = timing.BURSTS,
+    sustained: bool = False,
+) -> Row:
     on_gpu = workload.device == "cuda"
     hardware = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"
-    row = Row(workload.name, hardware, workload.flops)
+    row = Row(workload.name, hardware, workload.flops, sustained=sustained)
     if isinstance(workload, Decode) and workload.is_bound_by_memory:
         row.bytes = workload.cache_bytes
     torch.manual_seed(0)
@@ -64,18 +69,23 @@ def measure(workload: Workload, chosen: Collection[str], bursts: int = timing.BU
         else:
             row.failures[name] = f"wrong output: a row's relative error is {error:.3g}"
 
-    row.seconds = timer_for(workload)(calls, bursts)
+    row.seconds = timer_for(workload)(calls, bursts, sustained)
     return row
 
 
 def run(
-    workloads: list[Workload], chosen: Collection[str], bursts: int, json: Path | None
+    workloads: list[Workload],
+    chosen: Collection[str],
+    bursts: int,
+    json: Path | None,
+    sustained: bool = False,
 ) -> Report:
-    setup = {"kiln": kiln.__version__, "torch": str(torch.__version__), "bursts": str(bursts)}
+    setup = {"kiln": kiln.__version__, "torch": str(torch.__version__)}
+    setup["sustained seconds" if sustained else "bursts"] = str(bursts)
     report = Report(setup)
     compile_ahead(workloads, chosen)
     for workload in workloads:
-        row = measure(workload, chosen, bursts)
+        row = measure(workload, chosen, bursts, sustained)
         report.rows.append(row)
         if json:
             report.write(json)  # After each row, so that an interrupted run keeps what it has.
@@ -92,6 +102,8 @@ def main() -> int:
     add("--rows", default="", metavar="REGEX", help="such as 'dense|model' or 'backward-d128'")
     add("--contenders", nargs="+", choices=contenders.NAMES, default=contenders.NAMES)
     add("--bursts", type=int, default=timing.BURSTS, metavar="N", help="of each contender")
+    add("--sustained", action="store_true", help="make each burst last a second")
+    add("--captured", type=Path, metavar="FILE", help="add a row for each q, k and v in it")
     add("--json", type=Path, metavar="FILE", help="save the results")
     add("--plot", type=Path, metavar="FILE", help="draw the results, as .png or .svg")
     add("--load", type=Path, metavar="FILE", help="show saved results and time nothing")
@@ -102,12 +114,15 @@ def main() -> int:
     if options.load:
         report = Report.read(options.load)
     else:
-        present = [w for w in WORKLOADS if w.device == "cpu" or torch.cuda.is_available()]
+        has_gpu = torch.cuda.is_available()
+        present = [w for w in WORKLOADS if w.device == "cpu" or has_gpu]
+        if options.captured:
+            present += captured_rows(options.captured, "cuda" if has_gpu else "cpu")
         workloads = [w for w in present if re.search(options.rows, w.name)]
         if not workloads:
             names = ", ".join(workload.name for workload in present)
             parser.error(f"--rows matches none of the rows that this machine can run: {names}")
-        report = run(workloads, options.contenders, options.bursts, options.json)
+        report = run(workloads, options.contenders, options.bursts, options.json, options.sustained)
 
     print(report.table())
     if options.plot:

@@ -19,6 +19,7 @@ class Row:
     errors: dict[str, float] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)  # Why a contender was not timed.
     bytes: int = 0  # If given, speeds are of reading these.
+    sustained: bool = False
 
     @property
     def unit(self) -> str:
@@ -26,7 +27,7 @@ class Row:
 
     def speed(self, contender: str) -> float:
         """NaN for a contender that was not timed, which then spreads to its means and ratios."""
-        if contender == recorded.LABEL:
+        if contender == recorded.LABEL and not self.sustained:  # Its figures are of bursts.
             return recorded.estimate_fa3(self.name, self.hardware, self.speed("cudnn"))
         return (self.bytes / 1e9 or self.flops / 1e12) / self.seconds.get(contender, math.nan)
 

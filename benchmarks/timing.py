@@ -1,7 +1,8 @@
 """The timing method: short bursts, with the contenders taking turns and a rest between bursts.
 
 Taking turns gives every contender the same clocks and temperature. Resting keeps the card under
-its power limit, so these figures read higher than those of a sustained load.
+its power limit, so these figures read higher than those of a `sustained` load, in which each turn
+repeats its burst for a second.
 """
 
 import statistics
@@ -13,29 +14,36 @@ import torch
 BURSTS = 7
 BURST_SECONDS = 0.015
 REST_SECONDS = 0.040
+SUSTAINED_SECONDS = 1.0
 PROBE_CALLS = 3
 
 Call = Callable[[], object]
 Burst = Callable[[], float]  # Makes its calls, and returns the seconds that each took.
 
 
-def time_on_gpu(calls: Mapping[str, Call], turns: int = BURSTS) -> dict[str, float]:
+def time_on_gpu(
+    calls: Mapping[str, Call], turns: int = BURSTS, sustained: bool = False
+) -> dict[str, float]:
     """The median seconds of one call of each contender, replayed from a CUDA graph."""
-    return _take_turns(calls, _graph_burst, turns)
+    return _take_turns(calls, _graph_burst, turns, sustained)
 
 
-def time_eagerly_on_gpu(calls: Mapping[str, Call], turns: int = BURSTS) -> dict[str, float]:
+def time_eagerly_on_gpu(
+    calls: Mapping[str, Call], turns: int = BURSTS, sustained: bool = False
+) -> dict[str, float]:
     """The same with no graph, as autograd is used."""
-    return _take_turns(calls, _stream_burst, turns)
+    return _take_turns(calls, _stream_burst, turns, sustained)
 
 
-def time_on_cpu(calls: Mapping[str, Call], turns: int = BURSTS) -> dict[str, float]:
+def time_on_cpu(
+    calls: Mapping[str, Call], turns: int = BURSTS, sustained: bool = False
+) -> dict[str, float]:
     """The median seconds of one call of each contender, by the wall clock."""
-    return _take_turns(calls, _host_burst, turns)
+    return _take_turns(calls, _host_burst, turns, sustained)
 
 
 def _take_turns(
-    calls: Mapping[str, Call], make_burst: Callable[[Call, int], Burst], turns: int
+    calls: Mapping[str, Call], make_burst: Callable[[Call, int], Burst], turns: int, sustained: bool
 ) -> dict[str, float]:
     bursts = {}
     for name, call in calls.items():
@@ -46,8 +54,15 @@ def _take_turns(
     for _ in range(turns):
         for name, burst in bursts.items():
             time.sleep(REST_SECONDS)
-            samples[name].append(burst())
+            samples[name].append(_sustain(burst) if sustained else burst())
     return {name: statistics.median(seconds) for name, seconds in samples.items()}
+
+
+def _sustain(burst: Burst) -> float:
+    end, seconds = time.perf_counter() + SUSTAINED_SECONDS, [burst()]
+    while time.perf_counter() < end:
+        seconds.append(burst())
+    return statistics.fmean(seconds)
 
 
 def _graph_burst(call: Call, count: int) -> Burst:

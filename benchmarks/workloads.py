@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import accumulate, cycle, product
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -104,6 +105,28 @@ class Attention:
         k, v = (x.unflatten(0, (-1, self.page_size))[ids.argsort()] for x in (k, v))
         lengths = torch.tensor(self.lengths, dtype=torch.int32, device=self.device)
         return inputs(q.unflatten(0, batch), k, v, pages=ids.int().view(batch), lengths=lengths)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Captured(Attention):
+    """A forward pass on a model's own q, k and v, whose sequences repeat to fill the batch."""
+
+    tensors: Sequence[Tensor]
+
+    def draw_packed(self) -> tuple[Tensor, Tensor, Tensor]:
+        batch = torch.arange(len(self.lengths)) % len(self.tensors[0])
+        q, k, v = (x[batch].flatten(0, 1).to(self.device, self.dtype) for x in self.tensors)
+        return q, k, v
+
+
+def captured_rows(path: Path, device: str) -> list[Captured]:
+    """The file holds {name: (q, k, v)}, each (batch, tokens, heads, head size)."""
+    rows = []
+    for name, (q, k, v) in torch.load(path, map_location="cpu").items():
+        lengths = (q.shape[1],) * -(-DENSE_TOKENS // q.shape[1])
+        sizes = q.shape[2], k.shape[2], q.shape[3], v.shape[3]
+        rows.append(Captured(f"captured-{name}", lengths, *sizes, device=device, tensors=(q, k, v)))
+    return rows
 
 
 @dataclass(frozen=True)
@@ -266,7 +289,7 @@ def error_limit(workload: Workload, contender: str) -> float:
     return E4M3_ERROR_LIMIT if is_e4m3 and contender != "kiln-bf16-q" else ERROR_LIMIT
 
 
-def timer_for(workload: Workload) -> Callable[[Mapping[str, timing.Call], int], dict[str, float]]:
+def timer_for(workload: Workload) -> Callable[..., dict[str, float]]:
     if workload.device == "cpu":
         return timing.time_on_cpu
     return timing.time_eagerly_on_gpu if isinstance(workload, Backward) else timing.time_on_gpu

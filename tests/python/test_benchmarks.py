@@ -1,16 +1,17 @@
 """The benchmark suite, on small shapes."""
 
+import time
 from dataclasses import replace
 
 import pytest
 import torch
 
 import kiln
-from benchmarks import contenders, recorded
+from benchmarks import contenders, recorded, timing
 from benchmarks.__main__ import measure, run
 from benchmarks.report import Report, Row
-from benchmarks.workloads import WORKLOADS, Attention, Backward, Decode, Matmul
-from support import run_python
+from benchmarks.workloads import WORKLOADS, Attention, Backward, Decode, Matmul, captured_rows
+from support import draw, run_python
 
 SMALL = Attention("small", (256, 256), 4, 2, head_dim=64, value_dim=64, device="cpu")
 
@@ -39,6 +40,23 @@ def test_each_kind_of_row_is_checked_and_timed(device):
         assert not row.failures
         assert list(row.seconds) == names
         assert all(1e-6 < seconds < 1 for seconds in row.seconds.values())
+
+
+def test_captured_tensors_fill_a_row(device, tmp_path):
+    tensors = draw("cpu", 100, 100, batch=2, heads=(2, 1), dtype=torch.float16)
+    torch.save({7: tensors}, tmp_path / "layers.pt")
+    (row,) = captured_rows(tmp_path / "layers.pt", device)
+    assert (row.name, row.lengths, row.heads, row.kv_heads) == ("captured-7", (100,) * 328, 2, 1)
+    for packed, saved in zip(row.draw_packed(), tensors, strict=True):
+        assert torch.equal(packed[-200:].cpu(), saved.bfloat16().flatten(0, 1))
+    assert list(measure(replace(row, lengths=(100,) * 3), ["kiln"], 1).seconds) == ["kiln"]
+
+
+def test_a_sustained_load_lasts_and_meets_no_recorded_figure():
+    start = time.perf_counter()
+    row = measure(replace(SMALL, name="model-window-16384"), ["kiln"], 1, sustained=True)
+    assert time.perf_counter() - start > timing.SUSTAINED_SECONDS > row.seconds["kiln"]
+    assert "fa3*" not in Report({}, [replace(row, hardware=recorded.CARD)]).table()
 
 
 @pytest.mark.gpu
