@@ -37,6 +37,11 @@ public:
 
   void varyConstants() {
     for (const auto &constant : centre.constants.items()) {
+      if (constant.value().is_boolean()) {
+        Choice next = centre;
+        next.constants[constant.key()] = !constant.value().get<bool>();
+        add(next);
+      }
       if (!constant.value().is_number_integer())
         continue;
       for (const int64_t size : sizesNear(constant.value())) {

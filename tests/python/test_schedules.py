@@ -1,5 +1,7 @@
 """A schedule changes speed and rounding, never meaning: sizes and keys that no table ships."""
 
+import math
+
 import pytest
 import torch
 
@@ -10,6 +12,22 @@ from support import ROOT, Guarded, assert_holds, draw, load, whole
 
 def rings(depth, *views):
     return {"rings": dict.fromkeys(views, depth)}
+
+
+def attend(q, k, v, causal, **choices):
+    batch, queries, heads, head_dim = q.shape
+    kernel = kiln.load(
+        ROOT / "kernels_src" / "attention_forward.tile",
+        T="f16" if q.dtype == torch.float16 else "bf16",
+        HEAD_DIM=head_dim,
+        visible=["causal"] if causal else [],
+        **choices,
+    )
+    out = Guarded(q.shape, q.dtype, q.device)
+    lse = Guarded((batch, heads, queries), torch.float32, q.device)
+    status = torch.zeros(8, dtype=torch.int32, device=q.device)
+    kernel(q, k, v, out.tensor, lse.tensor, status, head_dim**-0.5)
+    return out.result(), lse.result()
 
 
 @pytest.mark.parametrize(
@@ -27,22 +45,42 @@ def rings(depth, *views):
     ],
 )
 def test_attention(device, causal, head_dim, block_q, block_k, schedule):
-    kernel = kiln.load(
-        ROOT / "kernels_src" / "attention_forward.tile",
-        schedule=schedule,
-        HEAD_DIM=head_dim,
-        BLOCK_Q=block_q,
-        BLOCK_K=block_k,
-        SECTION_BYTES=1 << 20,
-        visible=["causal"] if causal else [],
-    )
-    batch = 41 if device == "cuda" else 1
-    q, k, v = draw(device, 601, 333, batch=batch, head_dim=head_dim)
-    out = Guarded(q.shape, q.dtype, device)
-    lse = Guarded((batch, q.shape[2], q.shape[1]), torch.float32, device)
-    status = torch.zeros(8, dtype=torch.int32, device=device)
-    kernel(q, k, v, out.tensor, lse.tensor, status, head_dim**-0.5)
-    assert_accurate(out.result(), lse.result(), q, k, v, causal=causal)
+    inputs = draw(device, 601, 333, batch=41 if device == "cuda" else 1, head_dim=head_dim)
+    sizes = {"BLOCK_Q": block_q, "BLOCK_K": block_k, "SECTION_BYTES": 1 << 20}
+    results = attend(*inputs, causal, schedule=schedule, **sizes)
+    assert_accurate(*results, *inputs, causal=causal)
+
+
+@pytest.mark.parametrize("rise", [0, 4, 12, 30, 50, 200, -200, 1000])
+def test_a_speculative_softmax_whose_scores_rise(device, dtype, causal, rise):
+    """By so much with every 128 keys, from the last: within each limit, past it, and past f32."""
+    q, k, v = draw(device, 601, 500, batch=1, dtype=dtype)
+    q[..., 0] = 8
+    k[..., 0] = rise * (3 - torch.arange(500, device=device) // 128)[:, None]
+    assert_accurate(*attend(q, k, v, causal, SPECULATE=True), q, k, v, causal=causal)
+
+
+@pytest.mark.parametrize("key", [1e5, -1e5])
+def test_a_speculative_softmax_of_huge_scores(device, key):
+    q, k, v = draw(device, 5, 300, batch=1, dtype=torch.bfloat16)
+    out, _ = attend(q.fill_(1e5), k.fill_(key), v.fill_(3), False, SPECULATE=True)
+    assert (out == 3).all()
+
+
+def test_a_speculative_softmax_keeps_small_weights_across_a_leap(device):
+    q, k, v = (x.zero_() for x in draw(device, 5, 1024, batch=1, dtype=torch.bfloat16))
+    q[..., 0], k[:, 512, :, 0], k[:, 0, :, 0], v[:, 512] = 8, 40, 100, 1
+    out, _ = attend(q, k, v, False, SPECULATE=True)
+    torch.testing.assert_close(out, torch.full_like(out, math.exp(-60)), rtol=2**-7, atol=0)
+
+
+def test_a_row_that_is_weighed_again_leaves_its_neighbours_bits(device, dtype):
+    q, k, v = draw(device, 128, 500, batch=1, dtype=dtype)
+    before, _ = attend(q, k, v, False, SPECULATE=True)
+    q[:, ::2] *= 300
+    after, lse = attend(q, k, v, False, SPECULATE=True)
+    assert_accurate(after, lse, q, k, v)
+    assert torch.equal(after[:, 1::2], before[:, 1::2])
 
 
 @pytest.mark.parametrize(

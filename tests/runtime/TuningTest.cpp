@@ -43,6 +43,16 @@ TEST_F(Tuning, TheFastestIsSavedAndUsed) {
   EXPECT_THAT(Inputs(1, 3).run(plan()), areNear(2));
 }
 
+TEST_F(Tuning, ASwitchIsTriedTheOtherWay) {
+  useTable({{"SPECULATE", false}});
+  const auto speculates = [&] {
+    return Json::parse(kiln_image_manifest(plan().image()))["constants"]["SPECULATE"] == true;
+  };
+  tune([&] { return speculates() ? 1 : 2; });
+  EXPECT_TRUE(speculates());
+  EXPECT_THAT(Inputs(1, 3).run(plan()), areNear(2));
+}
+
 TEST_F(Tuning, AWrongCandidateNeverWins) {
   const Json report =
       tuneWith([](int block) { return block == 96 ? std::nullopt : std::optional(1.0 / block); });
