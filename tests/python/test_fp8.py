@@ -175,6 +175,12 @@ def test_refusals(dtype, options, message):
         kiln.attention(*inputs, **options)
 
 
+def test_precision_refuses_keys_that_are_wider_than_the_queries():
+    q, k, v = draw("cpu", 9, 9)
+    with pytest.raises(ValueError, match="k: expected q's head size, 32, got 64"):
+        kiln.attention(q[..., :32], k, v, precision="fp8")
+
+
 def test_fp8_inputs_are_refused_where_gradients_would_be_fp8_too():
     q, k, v = (x.to(E4M3) for x in draw("cpu", 9, 9))
     with pytest.raises(ValueError, match="fp8"):
