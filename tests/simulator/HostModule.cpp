@@ -9,6 +9,7 @@
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/InstIterator.h"
+#include "llvm/Support/CommandLine.h"
 #include "llvm/Support/SourceMgr.h"
 #include "llvm/Support/TargetSelect.h"
 
@@ -208,6 +209,9 @@ std::unique_ptr<llvm::orc::LLJIT> makeJit() {
   auto machine = take(llvm::orc::JITTargetMachineBuilder::detectHost());
   // A test runs a kernel too briefly to repay optimising it.
   machine.setCodeGenOptLevel(llvm::CodeGenOptLevel::None);
+  // The default scheduler takes time that grows with the square of a block's length.
+  [[maybe_unused]] static const bool parsed =
+      llvm::cl::ParseCommandLineOptions(2, std::array{"", "-pre-RA-sched=fast"}.data());
   auto jit = take(llvm::orc::LLJITBuilder().setJITTargetMachineBuilder(machine).create());
   llvm::cantFail(jit->getMainJITDylib().define(
       llvm::orc::absoluteSymbols({{jit->mangleAndIntern("__truncsfbf2"),
