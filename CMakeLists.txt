@@ -36,6 +36,7 @@ endif()
 # Parsing these takes half the time of a file that uses them.
 set(common_headers <algorithm> <filesystem> <mutex> <regex> <fmt/format.h> <nlohmann/json.hpp>)
 include(cmake/Notices.cmake)
+include(cmake/Unity.cmake)
 
 add_subdirectory(cache)
 if(KILN_COMPILER)

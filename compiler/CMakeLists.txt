@@ -8,6 +8,7 @@ add_library(kiln-compiler STATIC ${sources})
 add_dependencies(kiln-compiler kiln-generated)
 target_include_directories(kiln-compiler SYSTEM PUBLIC ${PROJECT_BINARY_DIR})
 target_precompile_headers(kiln-compiler PRIVATE Precompiled.h)
+kiln_compile_by_folder(kiln-compiler)
 # A compile spends its time in LLVM, so Kiln's own passes keep their assertions and build quickly.
 target_compile_options(kiln-compiler PUBLIC $<$<CONFIG:Release>:-O1> -UNDEBUG)
 target_link_libraries(kiln-compiler PUBLIC

@@ -9,6 +9,7 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/kiln)
 nanobind_add_module(kiln-python STABLE_ABI NB_SUPPRESS_WARNINGS
   Attention.cpp Fp8.cpp Native.cpp Serving.cpp)
 target_link_libraries(kiln-python PRIVATE Kiln::kiln)
+kiln_compile_by_folder(kiln-python)
 # One file name whatever the ABI: pip may build in this tree too, and must leave no stale twin.
 set_target_properties(kiln-python PROPERTIES
   OUTPUT_NAME _native SUFFIX .so LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN/lib)

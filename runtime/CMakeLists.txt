@@ -27,6 +27,7 @@ target_include_directories(kiln-runtime PUBLIC include PRIVATE ${CMAKE_CURRENT_B
 target_compile_definitions(kiln-runtime PRIVATE KILN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kiln-runtime PUBLIC kiln-cache Threads::Threads ${CMAKE_DL_LIBS})
 target_precompile_headers(kiln-runtime PRIVATE ${common_headers})
+kiln_compile_by_folder(kiln-runtime)
 
 add_library(kiln SHARED)
 add_library(Kiln::kiln ALIAS kiln)

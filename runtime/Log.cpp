@@ -20,7 +20,7 @@ std::mutex loggerMutex;
 std::pair<kiln_logger *, void *> chosenLogger{writeToStderr, nullptr};
 
 /// The child of a fork keeps the logger, so it must find its lock free.
-[[maybe_unused]] const int kForkHandlers = pthread_atfork(
+[[maybe_unused]] const int kLoggerForkHandlers = pthread_atfork(
     [] { loggerMutex.lock(); }, [] { loggerMutex.unlock(); }, [] { loggerMutex.unlock(); });
 
 LogLevel chosenLevel() {

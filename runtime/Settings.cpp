@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 std::mutex overridesMutex;
 
 /// The child of a fork keeps the overrides, so it must find their lock free.
-[[maybe_unused]] const int kForkHandlers =
+[[maybe_unused]] const int kOverridesForkHandlers =
     pthread_atfork([] { overridesMutex.lock(); }, [] { overridesMutex.unlock(); },
                    [] { overridesMutex.unlock(); });
 

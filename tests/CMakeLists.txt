@@ -6,7 +6,7 @@ find_program(KILN_LIT lit HINTS ${KILN_LLVM_PREFIX}/bin REQUIRED)
 function(kiln_add_test_program name)
   add_executable(${name} ${ARGN})
   target_compile_options(${name} PRIVATE -O0)
-  target_precompile_headers(${name} PRIVATE <filesystem> <gmock/gmock.h> <nlohmann/json.hpp>)
+  kiln_compile_by_folder(${name})
   target_link_libraries(${name} PRIVATE GTest::gmock GTest::gtest_main)
 endfunction()
 

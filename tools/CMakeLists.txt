@@ -8,5 +8,6 @@ find_package(Threads REQUIRED)
 target_link_libraries(kiln-command PRIVATE
   Kiln::kiln CLI11::CLI11 ${fmt_target} nlohmann_json::nlohmann_json Threads::Threads)
 target_precompile_headers(kiln-command PRIVATE ${common_headers})
+kiln_compile_by_folder(kiln-command)
 set_target_properties(kiln-command PROPERTIES OUTPUT_NAME kiln INSTALL_RPATH "$ORIGIN/../lib")
 install(TARGETS kiln-command RUNTIME DESTINATION bin COMPONENT Runtime)

@@ -30,9 +30,9 @@ std::variant<ForwardPlan, BackwardPlan> load(const Recipe &recipe, bool backward
 }
 
 /// Checks the recipe's tensors by the recipe's names, before attention's plans see them.
-class Reader {
+class RecipeReader {
 public:
-  Reader(const kiln_plan_options &planned, const kiln_fp8_training_arguments &given)
+  RecipeReader(const kiln_plan_options &planned, const kiln_fp8_training_arguments &given)
       : planned(planned), given(given),
         qkv(take("qkv", given.qkv, {any("tokens"), {"3", 3}, any("heads"), width()})),
         inputs(unstack(expect(qkv, KILN_DTYPE_E4M3))),
@@ -175,7 +175,7 @@ size_t TrainingPlan::workspaceBytes(int64_t tokens, int64_t heads) const {
 
 void TrainingPlan::run(const kiln_fp8_training_arguments &arguments,
                        const kiln_launch_options &options) const {
-  Reader reader(recipe.options, arguments);
+  RecipeReader reader(recipe.options, arguments);
   std::visit([&](const auto &plan) { reader.run(plan, gradientDtype, options); }, pass);
 }
 

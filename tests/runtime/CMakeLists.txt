@@ -3,6 +3,8 @@ kiln_add_test_program(runtime-tests
   AttentionOptionsTest.cpp AttentionTest.cpp BackwardTest.cpp CachingTest.cpp Fp8Test.cpp
   KernelTest.cpp ModsTest.cpp ServingTest.cpp TuningTest.cpp)
 target_link_libraries(runtime-tests PRIVATE Kiln::kiln kiln-image)
+# It uses the cache's `Kernel`, and the others the public one.
+set_source_files_properties(CachingTest.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 gtest_discover_tests(runtime-tests DISCOVERY_MODE PRE_TEST)
 
 # The same, linked to a libcuda.so.1 that only records calls. libkiln then finds that one loaded.

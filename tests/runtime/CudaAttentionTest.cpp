@@ -12,7 +12,6 @@ namespace {
 using testing::Contains;
 using testing::ElementsAre;
 
-constexpr kiln_device kGpu{KILN_DEVICE_CUDA, 1};
 constexpr int kKeyLengthsWord = 3;
 
 struct CudaAttention : Fixture {

@@ -14,8 +14,6 @@ using testing::Contains;
 using testing::ElementsAre;
 using testing::IsEmpty;
 
-constexpr kiln_device kGpu{KILN_DEVICE_CUDA, 1};
-
 struct Cuda : Fixture {
   Cuda() {
     useAnswer(serialize(sampleImage()));

@@ -11,6 +11,8 @@ using testing::AllOf;
 using testing::HasSubstr;
 using testing::StartsWith;
 
+constexpr kiln_device kGpu{KILN_DEVICE_CUDA, 1};
+
 constexpr kiln_device kCpu{KILN_DEVICE_CPU, 0};
 
 /// Matches a callable that fails with this status and such a message.

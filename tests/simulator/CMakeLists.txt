@@ -6,6 +6,9 @@ add_library(simulator SHARED Cuda.cpp Device.cpp Hip.cpp HostModule.cpp
 target_include_directories(simulator SYSTEM PRIVATE ${KILN_LLVM_PREFIX}/include)
 target_link_libraries(simulator PUBLIC fmt::fmt kiln-image PRIVATE ${KILN_SHARED_LLVM})
 target_link_options(simulator PRIVATE LINKER:--no-undefined,-Bsymbolic)
+kiln_compile_by_folder(simulator)
+# Its models have the names of their counterparts in Ptx.cpp.
+set_source_files_properties(Gpu/Amdgcn.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(simulator PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 # HIP's name leads to the same functions.

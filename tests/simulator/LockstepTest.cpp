@@ -18,7 +18,7 @@ class Lockstep : public Simulated, public testing::WithParamInterface<const char
   }
 };
 
-Matmul smallMatmul(const char *schedule = nullptr) {
+Matmul raggedMatmul(const char *schedule = nullptr) {
   return {300, 70, 200, R"({"BLOCK_N": 64})", schedule};
 }
 
@@ -27,9 +27,9 @@ constexpr const char *kShallow = R"({"rings": {"a": 1, "b": 1}})";
 TEST_P(Lockstep, KernelsAreRightInEveryOrder) {
   expectRight(Matmul(130, 259, 67));
   expectRight(Matmul(5, 7, 0));
-  expectRight(smallMatmul(kShallow));
-  expectRight(smallMatmul(R"({"rings": {"a": 2, "b": 1}, "warpgroups": 1})"));
-  expectRight(smallMatmul(R"({"rings": {"a": 1, "b": 2}, "strided_tickets": true})"));
+  expectRight(raggedMatmul(kShallow));
+  expectRight(raggedMatmul(R"({"rings": {"a": 2, "b": 1}, "warpgroups": 1})"));
+  expectRight(raggedMatmul(R"({"rings": {"a": 1, "b": 2}, "strided_tickets": true})"));
   expectRight(Matmul(130, 200, 104, R"({"BLOCK_N": 96, "BLOCK_K": 32})"));
   expectRight(GatheredSum(7));
   expectRight(Transpose(KILN_DTYPE_F16));
@@ -55,7 +55,7 @@ TEST_P(Lockstep, ADotsResultIsTransposed) {
 
 /// Each thread's first two are before the loop, where the first ticket has nothing to wait for.
 TEST_P(Lockstep, EveryBarrierInALoopIsNeeded) {
-  const Matmul matmul = smallMatmul(kShallow);
+  const Matmul matmul = raggedMatmul(kShallow);
   for (const int nth : {2, 3, 4, 5})
     EXPECT_THAT(outcome(matmul, withoutOne("barrier", nth)),
                 AnyOf("wrong", HasSubstr("still writing")))
@@ -69,7 +69,7 @@ class Ampere : public Simulated {};
 
 TEST_F(Ampere, MissingWaitForACopy) {
   useChip("sm_80");
-  EXPECT_THAT(outcome(smallMatmul(), without("cp.async.wait_all")), HasSubstr("still writing"));
+  EXPECT_THAT(outcome(raggedMatmul(), without("cp.async.wait_all")), HasSubstr("still writing"));
 }
 
 class Mfma : public Simulated {};
@@ -92,7 +92,7 @@ TEST_F(Mfma, BrokenLayoutIsWrong) {
       return false;
     };
   };
-  const Matmul matmul = smallMatmul();
+  const Matmul matmul = raggedMatmul();
   EXPECT_EQ(outcome(matmul, without("nothing")), "right");
   EXPECT_EQ(outcome(matmul, swapping(1, 2)), "wrong");
   EXPECT_EQ(outcome(matmul, swapping(2, 2)), "wrong");

@@ -18,7 +18,7 @@ static Term any(Term lanes) {
   return {b, vector::ReductionOp::create(b, vector::CombiningKind::OR, lanes)};
 }
 
-static Term widen(Term index) { return index.to<arith::ExtSIOp>(index.builder().getI64Type()); }
+static Term toOffset(Term index) { return index.to<arith::ExtSIOp>(index.builder().getI64Type()); }
 
 static bool isVector(Value value) { return isa<VectorType>(value.getType()); }
 
@@ -51,11 +51,11 @@ ViewAccess::ViewAccess(const tile::Access &access, Type accessed, ValueRange pic
       each = index = Term(b, picked[found - access.pickedAxes.begin()]) + index;
       if (isVector(each)) {
         index = {b, vector::ExtractOp::create(b, each, 0)};
-        Term step = (widen(each) - widen(index)) * stride;
+        Term step = (toOffset(each) - toOffset(index)) * stride;
         steps = steps ? step + steps : step;
       }
     }
-    offset = offset + widen(index) * stride;
+    offset = offset + toOffset(index) * stride;
 
     Term &isInside = isVector(each) ? laneIsInside : rowIsInside;
     isInside = isInside & each.isIndexBelow(parts.getExtents()[axis]);
@@ -69,7 +69,7 @@ ViewAccess::ViewAccess(const tile::Access &access, Type accessed, ValueRange pic
 }
 
 Term ViewAccess::laneNumbers() const {
-  return widen(countFrom(constant(b, b.getI32Type(), 0), lanes));
+  return toOffset(countFrom(constant(b, b.getI32Type(), 0), lanes));
 }
 
 Term ViewAccess::areAdjacent() const { return all(laneNumbers() == steps); }

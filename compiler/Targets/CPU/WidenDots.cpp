@@ -9,12 +9,12 @@ namespace kiln::cpu {
 
 namespace {
 
-Value widen(Value narrow) {
+Value widenOperand(Value narrow) {
   ImplicitLocOpBuilder b(narrow.getLoc(), narrow.getContext());
   b.setInsertionPointAfterValue(narrow);
   Type wide = tile::typeOf(narrow).clone(b.getF32Type());
   if (auto transpose = narrow.getDefiningOp<tile::TransposeOp>())
-    return tile::TransposeOp::create(b, wide, widen(transpose.getSource()));
+    return tile::TransposeOp::create(b, wide, widenOperand(transpose.getSource()));
   return b.createOrFold<arith::ExtFOp>(wide, narrow);
 }
 
@@ -23,7 +23,7 @@ struct WidenDots : impl::WidenDotsBase<WidenDots> {
     getOperation().walk([](tile::DotOp dot) {
       for (OpOperand *operand : {&dot.getLhsMutable(), &dot.getRhsMutable()})
         if (!tile::typeOf(operand->get()).getElementType().isF32())
-          operand->set(widen(operand->get()));
+          operand->set(widenOperand(operand->get()));
     });
   }
 };
