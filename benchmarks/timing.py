@@ -19,6 +19,7 @@ PROBE_CALLS = 3
 
 Call = Callable[[], object]
 Burst = Callable[[], float]  # Makes its calls, and returns the seconds that each took.
+Timer = Callable[[Mapping[str, Call], int, bool], dict[str, float]]
 
 
 def time_on_gpu(

@@ -50,7 +50,7 @@ def tune(rows: Sequence[Workload], rounds: int, bursts: int) -> list[dict[str, A
             torch.set_deterministic_debug_mode("default")
             assert problem.error(result) <= error_limit(row, "kiln"), row.name
         times = [
-            timer_for(row)({"kiln": call}, bursts)["kiln"]
+            timer_for(row)({"kiln": call}, bursts, False)["kiln"]
             for row, call in zip(rows, calls, strict=True)
         ]
         return geometric_mean(times)

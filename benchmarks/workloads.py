@@ -289,7 +289,7 @@ def error_limit(workload: Workload, contender: str) -> float:
     return E4M3_ERROR_LIMIT if is_e4m3 and contender != "kiln-bf16-q" else ERROR_LIMIT
 
 
-def timer_for(workload: Workload) -> Callable[..., dict[str, float]]:
+def timer_for(workload: Workload) -> timing.Timer:
     if workload.device == "cpu":
         return timing.time_on_cpu
     return timing.time_eagerly_on_gpu if isinstance(workload, Backward) else timing.time_on_gpu
