@@ -52,7 +52,8 @@ static void to_json(Json &json, const TensorMap &map) {
   json = {{"parameter", map.parameter},
           {"box", map.box},
           {"swizzle_bytes", map.swizzleBytes},
-          {"offset", map.offset}};
+          {"offset", map.offset},
+          {"sliding_axis", map.slidingAxis}};
 }
 
 static void from_json(const Json &json, TensorMap &map) {
@@ -60,6 +61,7 @@ static void from_json(const Json &json, TensorMap &map) {
   json.at("box").get_to(map.box);
   json.at("swizzle_bytes").get_to(map.swizzleBytes);
   json.at("offset").get_to(map.offset);
+  map.slidingAxis = json.value("sliding_axis", -1);
 }
 
 void to_json(Json &json, const Kernel &kernel) {
@@ -70,6 +72,7 @@ void to_json(Json &json, const Kernel &kernel) {
           {"argument_bytes", kernel.argumentBytes},
           {"threads", kernel.threads},
           {"shares_multiprocessor", kernel.sharesMultiprocessor},
+          {"starts_early", kernel.startsEarly},
           {"shared_bytes", kernel.sharedBytes},
           {"registers", kernel.registers},
           {"spill_bytes", kernel.spillBytes},
@@ -84,6 +87,7 @@ void from_json(const Json &json, Kernel &kernel) {
   json.at("argument_bytes").get_to(kernel.argumentBytes);
   json.at("threads").get_to(kernel.threads);
   kernel.sharesMultiprocessor = json.value("shares_multiprocessor", false);
+  kernel.startsEarly = json.value("starts_early", false);
   json.at("shared_bytes").get_to(kernel.sharedBytes);
   json.at("registers").get_to(kernel.registers);
   json.at("spill_bytes").get_to(kernel.spillBytes);

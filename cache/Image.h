@@ -48,6 +48,9 @@ struct TensorMap {
   std::vector<int> box; ///< Elements moved at once, for each axis in the view's own order.
   int swizzleBytes = 0; ///< 32, 64 or 128.
   int offset = 0;
+  /// If not -1, this axis has only the box's extent, and a new outermost axis with the same stride
+  /// says where that stretch starts. A kernel can then end the tensor at any row.
+  int slidingAxis = -1;
 };
 
 /// How to launch one kernel. Every kernel is persistent: a GPU runs one block of `threads` threads
@@ -62,6 +65,8 @@ struct Kernel {
   int argumentBytes = 0; ///< The block is aligned to 64 bytes.
   int threads = 1;
   bool sharesMultiprocessor = false; ///< If so, each runs as many blocks as fit on it.
+  /// It waits by itself for the stream's previous kernel, so it may be launched before that ends.
+  bool startsEarly = false;
   /// Dynamic shared memory on a GPU; on the CPU each thread's `scratch`, aligned to 64 bytes.
   int64_t sharedBytes = 0;
   int registers = 0; ///< This and the next two are the assembler's report, where one ran.

@@ -87,6 +87,7 @@ static void lowerForLockstep(OpPassManager &pm) {
 static void lowerForCpu(OpPassManager &pm) {
   using namespace cpu;
   OpPassManager &kernels = pm.nest<func::FuncOp>();
+  kernels.addPass(createExpandScans());
   kernels.addPass(createWidenDots());
   kernels.addPass(createCSEPass()); // Dots that share an operand widen it once.
   kernels.addPass(createPlaceTiles());

@@ -9,6 +9,7 @@ namespace kiln {
 namespace {
 
 constexpr int kMaxWarpgroups = 4;
+constexpr int kMaxWholeColumns = 256;
 constexpr int kMaxRingDepth = 8;
 
 bool isIntegerIn(const json &value, int low, int high) {
@@ -22,23 +23,28 @@ public:
 
   LogicalResult apply(const std::string &key, const json &value) {
     if (key == "warpgroups")
-      return setWarpgroups(value);
+      return setCount(key, value, pipe::kWarpgroupsAttr, kMaxWarpgroups);
     if (key == "split_columns")
       return setFlag(key, value, pipe::kSplitColumnsAttr);
+    if (key == "whole_columns")
+      return setCount(key, value, pipe::kWholeColumnsAttr, kMaxWholeColumns);
     if (key == "producer_registers")
       return setProducerRegisters(value);
     if (key == "rings")
       return setRings(value);
     if (key == "in_registers")
-      return setInRegisters(value);
+      return markViews(key, value, pipe::kInRegistersAttr);
+    if (key == "read_once")
+      return markViews(key, value, pipe::kReadOnceAttr);
     if (key == "dot_stages")
       return setStages(value);
     if (key == "turns")
       return setFlag(key, value, pipe::kTurnsAttr);
     if (key == "strided_tickets")
       return setFlag(key, value, pipe::kStridedTicketsAttr);
-    return refuse(key) << "is not one of warpgroups, split_columns, producer_registers, rings, "
-                          "in_registers, dot_stages, turns and strided_tickets";
+    return refuse(key)
+           << "is not one of warpgroups, split_columns, whole_columns, producer_registers, rings, "
+              "in_registers, read_once, dot_stages, turns and strided_tickets";
   }
 
 private:
@@ -73,10 +79,10 @@ private:
     return success();
   }
 
-  LogicalResult setWarpgroups(const json &count) {
-    if (!isIntegerIn(count, 1, kMaxWarpgroups))
-      return refuse("warpgroups") << "must be 1 to " << kMaxWarpgroups << ", not " << count.dump();
-    setOnKernels(pipe::kWarpgroupsAttr, b.getI32IntegerAttr(count));
+  LogicalResult setCount(StringRef key, const json &count, StringRef name, int most) {
+    if (!isIntegerIn(count, 1, most))
+      return refuse(key) << "must be 1 to " << most << ", not " << count.dump();
+    setOnKernels(name, b.getI32IntegerAttr(count));
     return success();
   }
 
@@ -99,11 +105,11 @@ private:
     return success();
   }
 
-  LogicalResult setInRegisters(const json &views) {
+  LogicalResult markViews(StringRef key, const json &views, StringRef mark) {
     if (!views.is_array() || !llvm::all_of(views, std::mem_fn(&json::is_string)))
-      return refuse("in_registers") << "must list names of views, not " << views.dump();
+      return refuse(key) << "must list names of views, not " << views.dump();
     for (const json &name : views)
-      if (failed(setOnView("in_registers", name, pipe::kInRegistersAttr, b.getUnitAttr())))
+      if (failed(setOnView(key, name, mark, b.getUnitAttr())))
         return failure();
     return success();
   }

@@ -109,6 +109,12 @@ static Object where(Emitter &e, const Objects &args) {
   return e.emit<arith::SelectOp>(condition, ifTrue, ifFalse);
 }
 
+static Type summingDtype(Emitter &e, Type dtype) {
+  if (dtype.getIntOrFloatBitWidth() >= 32)
+    return dtype;
+  return isa<FloatType>(dtype) ? Type(e.getF32Type()) : e.getI32Type();
+}
+
 template <tile::Combiner combiner>
 static Object reduce(Emitter &e, const Objects &args) {
   constexpr bool kIsSum = combiner == tile::Combiner::Sum;
@@ -124,12 +130,20 @@ static Object reduce(Emitter &e, const Objects &args) {
     e.fail("'{0}' needs axis=0 or axis=1 (or -2 or -1), not {1}", name, describe(args[1]));
   auto axis = static_cast<uint32_t>((*given + 2) % 2);
 
-  Type dtype = e.dtypeOf(x), wide = dtype;
-  if (dtype.getIntOrFloatBitWidth() < 32)
-    wide = isa<FloatType>(dtype) ? Type(e.getF32Type()) : e.getI32Type();
+  Type dtype = e.dtypeOf(x), wide = summingDtype(e, dtype);
   Value result = e.emit<tile::ReduceOp>(e.typeWith(x.shape()[1 - axis], wide), combiner,
                                         e.convert(x, wide), axis);
   return kIsSum ? result : e.convert(result, dtype);
+}
+
+static Object cumsum(Emitter &e, const Objects &args) {
+  const Object &x = args[0], &reverse = args[1];
+  if (x.shape().size() != 1)
+    e.fail("'cumsum' needs a tile of rank 1, not {0}", describe(x));
+  if (!reverse.is<bool>())
+    e.fail("'cumsum' needs reverse=True or reverse=False, not {0}", describe(reverse));
+  Value wide = e.convert(x, summingDtype(e, e.dtypeOf(x)));
+  return e.emit<tile::ScanOp>(wide.getType(), wide, reverse.get<bool>());
 }
 
 static Object dot(Emitter &e, const Objects &args) {
@@ -169,6 +183,7 @@ ArrayRef<Builtin> mathBuiltins() {
       {{"max", {"x", "axis"}, {None{}}}, reduce<tile::Combiner::Max>},
       {{"min", {"x", "axis"}, {None{}}}, reduce<tile::Combiner::Min>},
       {{"sum", {"x", "axis"}, {None{}}}, reduce<tile::Combiner::Sum>},
+      {{"cumsum", {"x", "reverse"}, {false}}, cumsum},
       {{"dot", {"a", "b", "acc"}, {None{}}}, dot},
   };
   return builtins;

@@ -170,6 +170,30 @@ void lower(Emitter &e, FoldOp op) {
                     spreadOf(op.getType(), op.getAxis()).getDigits()));
 }
 
+/// Neighbours lie in neighbouring lanes, if in any. Each step joins two runs of lanes: both learn
+/// their joint total, and the later run adds the earlier one's.
+void lower(Emitter &e, tile::ScanOp op) {
+  auto add = [&](Value a, Value b) {
+    return tile::combine(e.b, op.getLoc(), tile::Combiner::Sum, a, b);
+  };
+  Registers sums = e.registers(op.getSource());
+  size_t lanes = op.getType().getDimSize(0) / sums.size();
+  Value carried;
+  for (size_t index = 0; index < sums.size(); ++index) {
+    Value &sum = sums[op.getReverse() ? sums.size() - 1 - index : index], total = sum;
+    for (int step = 1; std::cmp_less(step, lanes); step *= 2) {
+      Value other = e.machine.exchangeLanes(total, step);
+      Int isLater = (e.lane & step).equals(op.getReverse() ? 0 : step);
+      sum = arith::SelectOp::create(e.b, isLater, add(sum, other), sum);
+      total = add(total, other);
+    }
+    if (carried)
+      sum = add(sum, carried);
+    carried = carried ? add(carried, total) : total;
+  }
+  e.define(op, sums);
+}
+
 void lower(Emitter &e, tile::AnyRowOp op) {
   Int any(e.b, 0, 1);
   for (Value row : e.registers(op.getRows()))

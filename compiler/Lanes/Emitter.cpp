@@ -47,6 +47,8 @@ Parameter &Emitter::parameterOf(Value argument) {
   return launch.parameters[cast<BlockArgument>(argument).getArgNumber()];
 }
 
+Int Emitter::ticketAfter(Int drawn) const { return machine.blocks() + (drawn & INT32_MAX); }
+
 Int Emitter::digitOf(Digit digit) const {
   if (!digit.picksWarp())
     return lane / digit.threadStride % digit.size;
@@ -94,7 +96,8 @@ void Emitter::lowerOp(Operation *op) {
   TypeSwitch<Operation *>(op)
       .Case<arith::ConstantOp, arith::AndIOp, scf::ForOp, scf::IfOp, scf::WhileOp>(byOverload)
       .Case<tile::ArangeOp, tile::SplatOp, tile::ExpandOp, tile::BroadcastOp, tile::ReduceOp,
-            tile::AnyRowOp, tile::ExtentOp, tile::LoadOp, tile::StoreOp, FoldOp>(byOverload)
+            tile::ScanOp, tile::AnyRowOp, tile::ExtentOp, tile::LoadOp, tile::StoreOp, FoldOp>(
+          byOverload)
       .Default([&](Operation *) { lowerElementwise(*this, op); });
 }
 

@@ -33,6 +33,9 @@ public:
 
   Int constant(int64_t value) const { return {b, value}; }
   Int sharedAddress(mlir::IntegerAttr offset) const { return sharedBase + offset.getInt(); }
+  /// It is never a block's first ticket, so a launch with no others need not zero its counter.
+  Int ticketAfter(Int drawn) const;
+
   Parameter &parameterOf(mlir::Value argument);
   Int extentOf(mlir::Value view, int axis) {
     return {b, arguments.extent(parameterOf(view), axis)};
@@ -75,6 +78,7 @@ void lower(Emitter &e, tile::SplatOp op);
 void lower(Emitter &e, tile::ExpandOp op);
 void lower(Emitter &e, tile::BroadcastOp op);
 void lower(Emitter &e, tile::ReduceOp op);
+void lower(Emitter &e, tile::ScanOp op);
 void lower(Emitter &e, tile::AnyRowOp op);
 void lower(Emitter &e, pipe::FoldOp op);
 

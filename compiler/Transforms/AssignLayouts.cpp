@@ -17,8 +17,9 @@ namespace {
 /// Twice what a thread can hold. A tile past this is a mistake, not merely slow.
 constexpr int kMaxRegisters = 512;
 
-/// What a vector lies along: an axis of a matrix, or the threads that fill a ring.
-enum Axis : uint8_t { Rows, Columns, Lanes };
+/// What a vector lies along: an axis of a matrix, the threads that fill a ring, or the lanes of
+/// every warp alike.
+enum Axis : uint8_t { Rows, Columns, Lanes, EachWarp };
 
 bool isVector(Value value) { return tile::isTile(value) && tile::typeOf(value).getRank() == 1; }
 
@@ -33,6 +34,8 @@ Value accessedTile(Operation *op) {
 std::optional<Axis> madeAlong(Value vector) {
   if (auto reduce = vector.getDefiningOp<tile::ReduceOp>())
     return reduce.getAxis() == 1 ? Rows : Columns;
+  if (vector.getDefiningOp<tile::ScanOp>())
+    return EachWarp;
   if (isRowWise(vector.getDefiningOp()))
     return Rows;
   return {};
@@ -44,6 +47,8 @@ std::optional<Axis> neededAlong(Operation *user) {
     return expand.getAxis() == 1 ? Rows : Columns;
   if (isa<FetchOp>(user))
     return Lanes;
+  if (isa<tile::ScanOp>(user))
+    return EachWarp;
   if (Value tile = accessedTile(user); isa<tile::AnyRowOp>(user) || (tile && !isVector(tile)))
     return Rows;
   return {};
@@ -169,7 +174,12 @@ private:
   }
 
   SpreadAttr spread(Axis axis, int64_t size) const {
-    return cast<SpreadAttr>(fragment[axis]).stretch(static_cast<int>(size));
+    auto pattern = axis == EachWarp ? SpreadAttr::get(fragment.getContext(),
+                                                      {{Digit::kStretchy}, {kWarpThreads, 1}})
+                                    : cast<SpreadAttr>(fragment[axis]);
+    if (axis == Columns && size <= wholeColumnsOf(kernel))
+      pattern = pattern.filter([](Digit digit) { return !digit.picksWarp(); });
+    return pattern.stretch(static_cast<int>(size));
   }
 
   RankedTensorType along(Value vector, Axis axis) const {

@@ -44,7 +44,8 @@ ForwardPlan::ForwardPlan(const Recipe &recipe)
 ForwardPlan::ForwardPlan(const Recipe &recipe, const std::vector<kiln_image> &images)
     : recipe(recipe), stage(images[0], recipe.options.device), status(recipe),
       blockQ(stage.constant("BLOCK_Q")),
-      parts(divideUp(stage.constant("VALUE_DIM"), stage.constant("BLOCK_V"))) {
+      parts(divideUp(stage.constant("VALUE_DIM"), stage.constant("BLOCK_V"))),
+      workers(openDevice(recipe.options.device).workers()) {
   if (recipe.options.splits != KILN_SPLITS_NONE)
     splitter.emplace(recipe.options, blockQ, images[1], images[2]);
   if (recipe.options.block_mask == KILN_BLOCK_MASK_BUILT)
@@ -89,7 +90,7 @@ void ForwardPlan::run(Operands &operands, const kiln_plan_arguments &arguments,
   ArgumentBlock block = stage.bind(operands);
   if (operands.q.empty())
     return;
-  checkTickets(operands.q, deal);
+  const bool isOneWave = checkTickets(operands.q, deal) <= workers;
   if (maskBuilder) {
     ArgumentBlock lists = maskBuilder->bind(operands);
     maskBuilder->launcher().launch(lists, options);
@@ -97,7 +98,7 @@ void ForwardPlan::run(Operands &operands, const kiln_plan_arguments &arguments,
   if (splitter)
     splitter->launchAround(launcher(), block, operands, options);
   else
-    launcher().launch(block, options);
+    launcher().launch(block, options, isOneWave ? TicketCounter::Ready : TicketCounter::Dirty);
   status.report(words);
 }
 

@@ -30,6 +30,7 @@ private:
   Status status;
   int64_t blockQ;
   int64_t parts; ///< Wide values are computed in several.
+  int workers;
   std::optional<Splitter> splitter;
   std::optional<Stage> maskBuilder;
 };

@@ -31,7 +31,7 @@ void checkPositions(const Shape &shape, int64_t queryOffset, int64_t keyOffset) 
              name, -room, room, offset);
 }
 
-void checkTickets(const Tensor &tensor, const Deal &deal) {
+int64_t checkTickets(const Tensor &tensor, const Deal &deal) {
   const int64_t rows = tensor.shape[kToken] * deal.fold;
   const int64_t slots = deal.layout == KILN_LAYOUT_PACKED ? rows / deal.block + deal.batch + 2
                                                           : deal.batch * divideUp(rows, deal.block);
@@ -39,6 +39,7 @@ void checkTickets(const Tensor &tensor, const Deal &deal) {
   if (heads > 0 && slots > kCountLimit / heads)
     refuse("{}: batch * heads * blocks of {} tokens must not pass {}; split the batch", tensor.name,
            deal.block, kCountLimit);
+  return slots * heads;
 }
 
 void checkRows(const Tensor &tensor, int64_t each) {

@@ -22,7 +22,8 @@ struct Deal {
   int64_t parts = 1; ///< Tickets for each.
 };
 
-void checkTickets(const Tensor &tensor, const Deal &deal);
+/// Gives their count.
+int64_t checkTickets(const Tensor &tensor, const Deal &deal);
 
 /// For a kernel that numbers all the rows of such a tensor, and makes `each` of every head.
 void checkRows(const Tensor &tensor, int64_t each);

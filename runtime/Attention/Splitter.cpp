@@ -114,7 +114,7 @@ void Splitter::launchAround(const Launcher &forward, ArgumentBlock &block, const
                             const kiln_launch_options &options) const {
   ArgumentBlock before = split.bind(operands), after = merge.bind(operands);
   split.launcher().launch(before, options);
-  forward.launch(block, options, TicketCounter::Zeroed);
+  forward.launch(block, options, TicketCounter::Ready);
   merge.launcher().launch(after, options);
 }
 

@@ -49,6 +49,14 @@ Address allocateZeros(size_t bytes) {
   return memory;
 }
 
+constexpr int kFirstToCaptureEarlyStarts = 12030;
+
+int driverVersion() {
+  int version = 0;
+  driver().version(&version);
+  return version;
+}
+
 std::string spellVersion(int version) {
   return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
 }
@@ -63,12 +71,10 @@ Handle loadModule(const Entry &entry, const std::string &file) {
     driver().loadModule(&module, entry.image.files.at(file).c_str(), options.size(), options.data(),
                         values.data());
   } catch (const Failure &failure) {
-    int version = 0;
-    driver().version(&version);
     fail(KILN_ERROR_DEVICE,
          "cannot load {} of {}: {}. The driver is for CUDA {}; if NVRTC is newer than that, set "
          "{}=none. {}",
-         file, entry.name, failure.what(), spellVersion(version), kNvrtc.name, log.data());
+         file, entry.name, failure.what(), spellVersion(driverVersion()), kNvrtc.name, log.data());
   }
   return module;
 }
@@ -76,7 +82,8 @@ Handle loadModule(const Entry &entry, const std::string &file) {
 class CudaFunction final : public Function {
 public:
   CudaFunction(const Kernel &kernel, Handle context, Handle module, int blocks, Address blanks)
-      : kernel(kernel), context(context), blocks(blocks) {
+      : kernel(kernel), context(context), blocks(blocks),
+        startsEarly(kernel.startsEarly && driverVersion() >= kFirstToCaptureEarlyStarts) {
     driver().function(&function, module, kernel.name.c_str());
     driver().setAttribute(function, kMaxDynamicSharedBytes, static_cast<int>(kernel.sharedBytes));
     if (int each = 0; kernel.sharesMultiprocessor) {
@@ -103,8 +110,14 @@ public:
         driver().fillWords(counter, 0, 1, options.stream);
     }
     void *parameter = block.at(0);
-    driver().launch(function, blocks, 1, 1, kernel.threads, 1, 1, kernel.sharedBytes,
-                    options.stream, &parameter, nullptr);
+    LaunchAttribute early{kStartEarly, {1}};
+    const LaunchConfig config{.blocks = {static_cast<unsigned>(blocks), 1, 1},
+                              .threads = {static_cast<unsigned>(kernel.threads), 1, 1},
+                              .sharedBytes = static_cast<unsigned>(kernel.sharedBytes),
+                              .stream = options.stream,
+                              .attributes = &early,
+                              .attributeCount = startsEarly};
+    driver().launch(&config, function, &parameter, nullptr);
   }
 
 private:
@@ -112,6 +125,7 @@ private:
   Handle context;
   Handle function = nullptr;
   int blocks;
+  bool startsEarly;
   std::vector<TensorMapEncoder> encoders;
 };
 
@@ -136,9 +150,7 @@ public:
   }
 
   void checkDriver(Target target) const override {
-    int version = 0;
-    driver().version(&version);
-    if (version < target.oldestDriver)
+    if (const int version = driverVersion(); version < target.oldestDriver)
       fail(KILN_ERROR_DEVICE, "device: {} needs a driver for CUDA {}, and this one is for {}",
            target.name, spellVersion(target.oldestDriver), spellVersion(version));
   }

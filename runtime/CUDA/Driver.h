@@ -2,6 +2,7 @@
 // installed. tests/runtime/CudaHeaderTest.cpp holds all of it against cuda.h.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -14,6 +15,19 @@ using Enum = int;
 using Handle = void *; ///< A context, module, function or stream.
 using Address = unsigned long long;
 
+struct LaunchAttribute {
+  Enum id;
+  alignas(8) std::array<int, 16> value;
+};
+
+struct LaunchConfig {
+  std::array<unsigned, 3> blocks, threads;
+  unsigned sharedBytes;
+  Handle stream;
+  LaunchAttribute *attributes;
+  unsigned attributeCount;
+};
+
 // X(our name, cuda.h's name, value)
 #define KILN_CUDA_CONSTANTS(X)                                                                     \
   X(kMultiprocessorCount, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                            \
@@ -21,6 +35,7 @@ using Address = unsigned long long;
   X(kCapabilityMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                            \
   X(kMostSharedBytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97)                   \
   X(kMaxDynamicSharedBytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                    \
+  X(kStartEarly, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)                         \
   X(kErrorLog, CU_JIT_ERROR_LOG_BUFFER, 5)                                                         \
   X(kErrorLogBytes, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                                         \
   X(kStreamNonBlocking, CU_STREAM_NON_BLOCKING, 1)                                                 \
@@ -78,9 +93,7 @@ using Address = unsigned long long;
   X(encodeTensorMap, cuTensorMapEncodeTiled, void *map, Enum dtype, uint32_t rank, void *data,     \
     const uint64_t *extents, const uint64_t *strides, const uint32_t *box, const uint32_t *steps,  \
     Enum interleave, Enum swizzle, Enum promotion, Enum fill)                                      \
-  X(launch, cuLaunchKernel, Handle function, unsigned gridX, unsigned gridY, unsigned gridZ,       \
-    unsigned blockX, unsigned blockY, unsigned blockZ, unsigned sharedBytes, Handle stream,        \
-    void **parameters, void **extra)
+  X(launch, cuLaunchKernelEx, const void *config, Handle function, void **parameters, void **extra)
 
 #define KILN_DEFINE_CONSTANT(name, original, value) constexpr Enum name = value;
 KILN_CUDA_CONSTANTS(KILN_DEFINE_CONSTANT)

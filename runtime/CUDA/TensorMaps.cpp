@@ -47,8 +47,10 @@ Enum swizzleOf(int bytes) {
 
 TensorMapEncoder::TensorMapEncoder(const Kernel &kernel, const TensorMap &map, Address blanks)
     : parameter(kernel.parameters.at(map.parameter)), map(map), dtype(dtypeNamed(parameter.dtype)),
+      rank(parameter.rank + (map.slidingAxis >= 0)),
       blank(blanks + (parameter.written ? kTmaGrain : 0)) {
-  if (parameter.rank > kMaxRank || std::cmp_not_equal(parameter.rank, map.box.size()))
+  if (rank > kMaxRank || std::cmp_not_equal(parameter.rank, map.box.size()) ||
+      map.slidingAxis >= parameter.rank - 1)
     fail(KILN_ERROR_COMPILER, "{}: TMA cannot move boxes of rank {} in a view of rank {}",
          parameter.name, map.box.size(), parameter.rank);
 }
@@ -69,10 +71,16 @@ void TensorMapEncoder::encode(ArgumentBlock &block) const {
   }
   if (empty)
     extents[0] = kTmaGrain / dtype.bytes;
+  if (map.slidingAxis >= 0) {
+    const int inner = parameter.rank - 1 - map.slidingAxis;
+    extents[parameter.rank] = std::exchange(extents[inner], empty ? 1 : box[inner]);
+    strides[parameter.rank] = strides[inner];
+    box[parameter.rank] = 1;
+  }
 
   constexpr std::array<uint32_t, kMaxRank> kSteps{1, 1, 1, 1, 1};
   alignas(128) std::array<std::byte, 128> descriptor; // As CUDA 13 declares it.
-  driver().encodeTensorMap(descriptor.data(), elementType(dtype.code), parameter.rank,
+  driver().encodeTensorMap(descriptor.data(), elementType(dtype.code), rank,
                            empty ? std::bit_cast<void *>(blank) : view.data, extents.data(),
                            &strides[1], box.data(), kSteps.data(), kInterleaveNone,
                            swizzleOf(map.swizzleBytes), kPromote128, kFillZeros);

@@ -26,6 +26,7 @@ private:
   const Parameter &parameter;
   const TensorMap &map;
   Dtype dtype;
+  int rank;
   Address blank;
 };
 

@@ -167,6 +167,16 @@ def test_reductions(device, axis, element):
     assert_holds(centred, x - x.amax(dim, keepdim=True))
 
 
+@pytest.mark.parametrize(("element", "size"), [(float32, 96), (int32, 32), (int32, 5)])
+def test_running_sums(device, element, size):
+    x = whole(3, size, device=device, dtype=element, limit=20)
+    sums, scaled = (Guarded(shape, element, device) for shape in [(3, 2, size), (3, size, 8)])
+    load("running_sums", T=element, SIZE=size)(x, sums.tensor, scaled.tensor)
+    assert_holds(sums, torch.stack([x.cumsum(1), x.flip(1).cumsum(1).flip(1)], dim=1))
+    matrix = x[:, :, None] * torch.arange(8, device=device)
+    assert_holds(scaled, matrix * matrix.amax(2, keepdim=True).cumsum(1))
+
+
 @pytest.mark.parametrize("element", [float32, float16], ids=["f32", "f16"])
 def test_transpose(device, element):
     x = whole(200, 300, device=device, dtype=element, limit=500)

@@ -11,9 +11,18 @@
 namespace kiln::cuda {
 namespace {
 
-TEST(CudaHeader, Agrees) {
-  KILN_CUDA_CONSTANTS(KILN_CHECK_CONSTANT)
-  KILN_CUDA_FUNCTIONS(KILN_CHECK_FUNCTION)
+TEST(CudaHeader,
+     Agrees){KILN_CUDA_CONSTANTS(KILN_CHECK_CONSTANT) KILN_CUDA_FUNCTIONS(KILN_CHECK_FUNCTION)}
+
+TEST(CudaHeader, LaysOutALaunchAlike) {
+  EXPECT_EQ(sizeof(LaunchAttribute), sizeof(CUlaunchAttribute));
+  EXPECT_EQ(offsetof(LaunchAttribute, value), offsetof(CUlaunchAttribute, value));
+  EXPECT_EQ(sizeof(LaunchConfig), sizeof(CUlaunchConfig));
+  EXPECT_EQ(offsetof(LaunchConfig, threads), offsetof(CUlaunchConfig, blockDimX));
+  EXPECT_EQ(offsetof(LaunchConfig, sharedBytes), offsetof(CUlaunchConfig, sharedMemBytes));
+  EXPECT_EQ(offsetof(LaunchConfig, stream), offsetof(CUlaunchConfig, hStream));
+  EXPECT_EQ(offsetof(LaunchConfig, attributes), offsetof(CUlaunchConfig, attrs));
+  EXPECT_EQ(offsetof(LaunchConfig, attributeCount), offsetof(CUlaunchConfig, numAttrs));
 }
 
 } // namespace

@@ -72,6 +72,14 @@ TEST_F(Cuda, ALaunchOnlyEnqueuesOnTheCallersStream) {
   EXPECT_EQ(workspace, 0U);
 }
 
+TEST_F(Cuda, OnlyAKernelThatWaitsByItselfStartsEarly) {
+  Image image = sampleImage();
+  image.kernels[0].startsEarly = true;
+  useAnswer(serialize(image), "# early");
+  launch();
+  EXPECT_THAT(recording().calls, Contains("launch 131 x 384 with 200000 early in stream 7 on 1"));
+}
+
 TEST_F(Cuda, FillsTheArgumentBlock) {
   launch();
   using View = std::array<int64_t, 7>;
@@ -142,7 +150,7 @@ TEST_F(Cuda, ReportsTheDriversFailuresAndGoesOn) {
   EXPECT_THAT([&] { load(); }, fails(KILN_ERROR_DEVICE, HasSubstr("driver is for CUDA 12.4")));
   recording().failing = "launch";
   EXPECT_THAT([&] { launch(); },
-              fails(KILN_ERROR_DEVICE, "cuLaunchKernel: refused (CUDA_ERROR_TEST)"));
+              fails(KILN_ERROR_DEVICE, "cuLaunchKernelEx: refused (CUDA_ERROR_TEST)"));
   recording().failing = "";
   EXPECT_NO_THROW(launch());
 }

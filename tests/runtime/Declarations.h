@@ -8,12 +8,13 @@ namespace kiln {
 /// Whether our type can stand for theirs: an int for an enum, and void for what is opaque.
 template <typename Ours, typename Theirs>
 constexpr bool standsFor() {
+  using Opaque = std::conditional_t<std::is_const_v<Theirs>, const void, void>;
   if constexpr (std::is_pointer_v<Ours> && std::is_pointer_v<Theirs>)
     return standsFor<std::remove_pointer_t<Ours>, std::remove_pointer_t<Theirs>>();
   else if constexpr (std::is_enum_v<Theirs>)
     return std::is_same_v<Ours, int> && sizeof(Theirs) == sizeof(int);
   else
-    return std::is_same_v<Ours, std::conditional_t<std::is_class_v<Theirs>, void, Theirs>>;
+    return std::is_same_v<Ours, std::conditional_t<std::is_class_v<Theirs>, Opaque, Theirs>>;
 }
 
 template <typename... Ours, typename Status, typename... Theirs>

@@ -151,12 +151,15 @@ Result cuTensorMapEncodeTiled(void *map, Enum dtype, uint32_t rank, void *data,
   return record("encode");
 }
 
-Result cuLaunchKernel(Handle, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned,
-                      unsigned, unsigned sharedBytes, Handle stream, void **parameters, void **) {
+Result cuLaunchKernelEx(const void *given, Handle, void **parameters, void **) {
+  const auto *config = static_cast<const LaunchConfig *>(given);
+  const bool early = config->attributeCount == 1 && config->attributes->id == kStartEarly &&
+                     config->attributes->value[0] == 1;
   std::copy_n(static_cast<char *>(parameters[0]), recording().block.size(),
               recording().block.begin());
-  return record("launch " + to_string(blocks) + " x " + to_string(threads) + " with " +
-                to_string(sharedBytes) + " in stream " + number(stream));
+  return record("launch " + to_string(config->blocks[0]) + " x " + to_string(config->threads[0]) +
+                " with " + to_string(config->sharedBytes) + (early ? " early" : "") +
+                " in stream " + number(config->stream));
 }
 }
 

@@ -191,12 +191,10 @@ Result cuFuncSetAttribute(Handle function, Enum attribute, int value) {
   });
 }
 
-Result cuLaunchKernel(Handle function, unsigned gridX, unsigned gridY, unsigned gridZ,
-                      unsigned blockX, unsigned blockY, unsigned blockZ, unsigned sharedBytes,
-                      Handle, void **parameters, void **) {
+Result cuLaunchKernelEx(const void *given, Handle function, void **parameters, void **) {
+  const auto *config = static_cast<const LaunchConfig *>(given);
   return inContext([&] {
-    device.launch(function, {gridX, gridY, gridZ}, {blockX, blockY, blockZ}, sharedBytes,
-                  parameters);
+    device.launch(function, config->blocks, config->threads, config->sharedBytes, parameters);
   });
 }
 

@@ -46,6 +46,8 @@ constexpr llvm::StringLiteral kWarpgroupsAttr = "pipe.warpgroups"; ///< How many
 constexpr llvm::StringLiteral kProducerRegistersAttr = "pipe.producer_registers";
 /// Warpgroups share each tile by columns, and not by rows.
 constexpr llvm::StringLiteral kSplitColumnsAttr = "pipe.split_columns";
+/// Even so, each warpgroup has its own copy of a tile with no more columns than this.
+constexpr llvm::StringLiteral kWholeColumnsAttr = "pipe.whole_columns";
 constexpr llvm::StringLiteral kTurnsAttr = "pipe.turns";
 constexpr llvm::StringLiteral kStridedTicketsAttr = "pipe.strided_tickets";
 /// Three patterns: the rows and the columns of the matrix instruction's accumulator, and the rows
@@ -57,12 +59,19 @@ constexpr llvm::StringLiteral kSharedBytesAttr = "pipe.shared_bytes";
 constexpr llvm::StringLiteral kDepthAttr = "pipe.depth";
 /// On a view argument: its tiles are read into registers before they are a dot's left operand.
 constexpr llvm::StringLiteral kInRegistersAttr = "pipe.in_registers";
+/// On a view argument: what is loaded of it will not be loaded again, so caches may drop it first.
+constexpr llvm::StringLiteral kReadOnceAttr = "pipe.read_once";
 
 /// On a lowered op: the matrix instruction that it will become, if its name does not say.
 constexpr llvm::StringLiteral kInstructionAttr = "kiln.instruction";
 
 inline int warpgroupsOf(mlir::Operation *kernel) {
   return static_cast<int>(kernel->getAttrOfType<mlir::IntegerAttr>(kWarpgroupsAttr).getInt());
+}
+
+inline int64_t wholeColumnsOf(mlir::Operation *kernel) {
+  auto columns = kernel->getAttrOfType<mlir::IntegerAttr>(kWholeColumnsAttr);
+  return columns ? columns.getInt() : 0;
 }
 
 /// Of a scalar, or of one element of a tile, in memory.

@@ -59,6 +59,13 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure, SameOperandsAndResultElementType]> 
   let hasVerifier = 1;
 }
 
+def Tile_ScanOp : Tile_Op<"scan", [Pure, AllTypesMatch<["source", "result"]>]> {
+  let summary = "the sum of each element and all before it, or all after it, in any order";
+  let arguments = (ins 1DTensorOf<[I32, I64, F32]>:$source, UnitAttr:$reverse);
+  let results = (outs Tile_Vector:$result);
+  let assemblyFormat = "$source (`reverse` $reverse^)? attr-dict `:` type($result)";
+}
+
 def Tile_DotOp : Tile_Op<"dot", [Pure,
     OptionalTypesMatchWith<"an accumulator of the result's type", "result", "acc", "$_self">]> {
   let summary = "a matrix product, summed in f32 onto an optional accumulator";

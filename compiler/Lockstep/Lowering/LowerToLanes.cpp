@@ -26,7 +26,7 @@ static void lower(Emitter &e, NextTicketOp op) {
     e.machine.syncBlock();
     drawn = e.machine.uniform({e.b, loadShared(e.b, e.b.getI32Type(), e.sharedBase)});
   }
-  e.define(op, Value(e.machine.blocks() + drawn));
+  e.define(op, Value(e.ticketAfter(drawn)));
 }
 
 Value Emitter::variable(Type type) {

@@ -1,5 +1,10 @@
 include "mlir/Pass/PassBase.td"
 
+def ExpandScans : Pass<"cpu-expand-scans", "::mlir::func::FuncOp"> {
+  let summary = "Makes each running sum the sums of a triangle's columns";
+  let dependentDialects = ["::mlir::arith::ArithDialect"];
+}
+
 def WidenDots : Pass<"cpu-widen-dots", "::mlir::func::FuncOp"> {
   let summary = "Makes every dot multiply f32";
   let description = [{

@@ -303,6 +303,9 @@ const std::vector<Rule> &ptxRules() {
 
       {"llvm.nvvm.fence.proxy.async.shared_cta",
        [](Block &b, Operands) { b.shared.fenceProxy(b.threads.current()); }},
+      {"llvm.nvvm.griddepcontrol.(wait|launch.dependents)", nothing},
+      {R"(createpolicy.fractional.L2::evict_first.b64 \$;)",
+       [](Block &, Operands o) { o.set(0, uint64_t{0}); }},
       {"llvm.nvvm.prefetch.tensormap.p0",
        [](Block &, Operands o) { TensorMap::decode(o.get<const void *>(0)); }},
       {"llvm.nvvm.cp.async.bulk.tensor.g2s.tile.([1-5])d", loadTensor},

@@ -74,6 +74,10 @@ void lowerRoles(Emitter &e, func::FuncOp kernel) {
   // The channels' barriers are initialised by now.
   NVVM::FenceMbarrierInitOp::create(e.b);
   auto start = NVVM::Barrier0Op::create(e.b);
+  // All of that ran beside the stream's previous kernel. The next may now do the same.
+  e.launch.startsEarly = true;
+  for (auto action : {NVVM::GridDepActionKind::wait, NVVM::GridDepActionKind::launch_dependents})
+    NVVM::GriddepcontrolOp::create(e.b, action);
 
   auto least = kernel->getAttrOfType<IntegerAttr>(kProducerRegistersAttr);
   RegisterBudget budget(e.warpgroups,
@@ -105,12 +109,11 @@ void lowerRoles(Emitter &e, func::FuncOp kernel) {
 void lower(Emitter &e, NextTicketOp op) {
   if (!op.getPrevious())
     return e.define(op, Value(e.machine.block()));
-  Int blocks = e.machine.blocks();
   Int drawn = e.integer(op.getPrevious());
   if (e.launch.ticketCounterOffset >= 0)
     drawn = e.machine.uniform(
         e.machine.increment(e.arguments.ticketCounter(e.launch), freshLane(e.b).equals(0)));
-  e.define(op, Value(blocks + drawn));
+  e.define(op, Value(e.ticketAfter(drawn)));
 }
 
 void lower(Emitter &e, BarrierOp op) {

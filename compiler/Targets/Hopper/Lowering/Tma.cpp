@@ -14,14 +14,31 @@ namespace {
 constexpr int kTensorMapBytes = 128;
 constexpr int kTensorMapAlignment = 64;
 constexpr int kRunRows = 16;
+constexpr size_t kMostAxes = 5;
 
 /// A tile's place in a view, from which TMA takes one panel of `format` at a time.
 class Window {
 public:
-  Window(Emitter &e, const tile::Access &access, SharedFormat format)
+  Window(Emitter &e, const tile::Access &access, SharedFormat format, bool slides = false)
       : e(e), access(access), format(format),
         corner(llvm::map_to_vector(access.indices, [&](Value index) { return e.integer(index); })),
-        tensorMap(e.arguments.addressOf(requestTensorMap())) {}
+        tensorMap(e.arguments.addressOf(requestTensorMap(slides))) {}
+
+  /// A map that slides shows one tile's height of the view, from any row. This puts its edge on
+  /// the bound that cuts the tile, and says whether the other bound is then kept too.
+  ///
+  ///     view     |      [ slice       ]      |
+  ///     map             |-----| |-----|
+  ///     tiles         00|===|     |===|00
+  Int slideToBounds() {
+    int axis = access.axes[0];
+    Int first = corner[axis], lower = e.integer(access.bounds[0]).max(0);
+    Int last = e.integer(access.bounds[1]).max(0).min(e.extentOf(access.view, axis)) - format.rows;
+    Int start = (first < lower).select(lower, first.min(last));
+    corner[axis] = first - start;
+    corner.insert(corner.begin(), start);
+    return (first < lower).select(first <= last, start >= 0);
+  }
 
   /// TMA counts axes from the innermost.
   Registers coordinatesAt(Int row, int column) const {
@@ -99,11 +116,16 @@ public:
   }
 
 private:
+  int parameter() const {
+    return static_cast<int>(cast<BlockArgument>(access.view).getArgNumber());
+  }
   int rowAxis() const { return access.picks.empty() ? access.axes[0] : access.pickedAxes.back(); }
 
   void startPanels(ArrayRef<Int> first, Int address, Int barrier) const {
     auto inCluster = LLVM::LLVMPointerType::get(
         e.b.getContext(), static_cast<unsigned>(NVVM::NVVMMemorySpace::SharedCluster));
+    bool isReadOnce = e.kernel.getArgAttr(parameter(), kReadOnceAttr) != nullptr;
+    Value policy = isReadOnce ? evictFirst(e.b) : Value();
     for (int column = 0; column < format.columns; column += format.panelColumns()) {
       Value to =
           LLVM::IntToPtrOp::create(e.b, inCluster, Value(address + format.offsetOfColumn(column)));
@@ -111,20 +133,22 @@ private:
       coordinates[0] = first.back() + column;
       NVVM::CpAsyncBulkTensorGlobalToSharedClusterOp::create(
           e.b, to, tensorMap, coordinates, sharedPointer(e.b, barrier), ValueRange(), Value(),
-          Value(), NVVM::TMALoadMode::TILE, /*isCTAOnly=*/false, nullptr, Value());
+          policy, NVVM::TMALoadMode::TILE, /*isCTAOnly=*/false, nullptr, Value());
     }
   }
 
   /// Asks the launcher for a descriptor, and gives its place in the argument block.
-  int requestTensorMap() const {
+  int requestTensorMap(bool slides) const {
     e.parameterOf(access.view).alignment = kChunkBytes;
-    TensorMap map{.parameter = static_cast<int>(cast<BlockArgument>(access.view).getArgNumber()),
+    TensorMap map{.parameter = parameter(),
                   .box = std::vector(corner.size(), 1),
-                  .swizzleBytes = format.panelRowBytes};
+                  .swizzleBytes = format.panelRowBytes,
+                  .slidingAxis = slides ? rowAxis() : -1};
     map.box[rowAxis()] = access.picks.empty() ? format.rows : kRunRows;
     map.box.back() = format.panelColumns();
     for (const TensorMap &known : e.launch.tensorMaps)
-      if (known.parameter == map.parameter && known.box == map.box)
+      if (known.parameter == map.parameter && known.box == map.box &&
+          known.slidingAxis == map.slidingAxis)
         return known.offset;
     map.offset = reserveArgument(e.launch, kTensorMapBytes, kTensorMapAlignment);
     return e.launch.tensorMaps.emplace_back(map).offset;
@@ -161,13 +185,14 @@ void fillSlot(Emitter &e, FillOp op, Int address, Int barrier) {
   if (!op.getBulk() || (!access.picks.empty() && !isStreamedGather(op)))
     return byWarp();
 
-  Window from(e, access, SharedFormat(tile));
+  bool slides = access.picks.empty() && !access.bounds.empty() && access.indices.size() < kMostAxes;
+  Window from(e, access, SharedFormat(tile), slides);
   auto byTma = [&] { from.startLoad(address, barrier); };
   if (!access.picks.empty())
     return emitIf(e, from.picksRuns(), byTma, byWarp);
   if (access.bounds.empty())
     return byTma();
-  emitIf(e, from.keepsWithinBounds(e.constant(0)), byTma, byWarp);
+  emitIf(e, slides ? from.slideToBounds() : from.keepsWithinBounds(e.constant(0)), byTma, byWarp);
 }
 
 /// Each warp stages and stores its own rows, so no warp waits for another.
