@@ -10,6 +10,14 @@ namespace kiln {
 
 namespace {
 
+/// Whether `value` is a result of `op`, or of a branch that may hand one on.
+bool comesFrom(Value value, Operation *op) {
+  auto branch = value.getDefiningOp<scf::IfOp>();
+  return value.getDefiningOp() == op ||
+         (branch &&
+          comesFrom(branch.elseYield().getOperand(cast<OpResult>(value).getResultNumber()), op));
+}
+
 /// Whether `op` takes over the place that `operand` of a dot is being read from.
 bool overwrites(Operation *op, Value operand) {
   if (isa<SharedType>(operand.getType()))
@@ -22,7 +30,7 @@ bool overwrites(Operation *op, Value operand) {
   auto carried = dyn_cast<BlockArgument>(operand);
   auto loop = dyn_cast<scf::ForOp>(op->getParentOp());
   return loop && carried && carried.getOwner() == op->getBlock() &&
-         loop.getTiedLoopYieldedValue(carried)->get().getDefiningOp() == op;
+         comesFrom(loop.getTiedLoopYieldedValue(carried)->get(), op);
 }
 
 bool mustFollow(Operation *op, AwaitOp await) {
@@ -35,6 +43,15 @@ bool mustFollow(Operation *op, AwaitOp await) {
          overwrites(op, mma.getLhs()) || overwrites(op, mma.getRhs());
 }
 
+/// Dots end in the order they start. ptxas serialises them all if the waits are in another.
+void keepInOrder(AwaitOp await) {
+  if (!await.getPromotion().empty())
+    return;
+  for (AwaitOp other : await->getBlock()->getOps<AwaitOp>())
+    if (other->isBeforeInBlock(await) && await.getMma()->isBeforeInBlock(other.getMma()))
+      return await->moveBefore(other);
+}
+
 struct SinkAwaits : impl::SinkAwaitsBase<SinkAwaits> {
   void runOnOperation() override {
     for (auto await : collect<AwaitOp>(getOperation())) {
@@ -44,6 +61,7 @@ struct SinkAwaits : impl::SinkAwaitsBase<SinkAwaits> {
       Block *block = await->getBlock();
       await->moveBefore(block, next ? next->getIterator() : block->end());
     }
+    llvm::for_each(collect<AwaitOp>(getOperation()), keepInOrder);
   }
 };
 

@@ -49,3 +49,37 @@ func.func @hazards(%ring: !ring, %other: !ring, %v: !view, %x: !half, %i: i32) {
   %8 = pipe.share %x : !half -> !pipe.shared<!half>
   return
 }
+
+// The successor may reach the next iteration through a branch.
+// CHECK-LABEL: func.func @through_a_branch
+// CHECK:       pipe.await
+// CHECK-NEXT:  arith.truncf
+func.func @through_a_branch(%s: !slot, %x: !half, %wide: !sums, %redo: i1, %n: i32) {
+  scf.for %i = %n to %n step %n iter_args(%left = %x) -> !half : i32 {
+    %0 = pipe.mma %left, %s : !half, !slot -> !pending
+    %1 = pipe.await %0 : !pending
+    %2 = arith.truncf %wide : !sums to !half
+    %3 = scf.if %redo -> !half {
+      scf.yield %x : !half
+    } else {
+      scf.yield %2 : !half
+    }
+    scf.yield %3 : !half
+  }
+  return
+}
+
+// CHECK-LABEL: func.func @in_order
+// CHECK:       %[[FIRST:.*]] = pipe.mma
+// CHECK-NEXT:  %[[SECOND:.*]] = pipe.mma
+// CHECK-NEXT:  pipe.await %[[FIRST]]
+// CHECK-NEXT:  pipe.await %[[SECOND]]
+// CHECK-NEXT:  arith.negf
+func.func @in_order(%s: !slot) {
+  %0 = pipe.mma %s, %s : !slot, !slot -> !pending
+  %1 = pipe.await %0 : !pending
+  %2 = pipe.mma %s, %s : !slot, !slot -> !pending
+  %3 = pipe.await %2 : !pending
+  %4 = arith.negf %3 : !sums
+  return
+}
