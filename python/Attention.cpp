@@ -110,7 +110,6 @@ public:
   Arguments(const nb::dict &descriptions, int64_t queryOffset, int64_t keyOffset) {
     forward.query_offset = queryOffset;
     forward.key_offset = keyOffset;
-    size_t count = 0;
     for (const auto &[key, description] : descriptions) {
       const auto name = nb::cast<std::string_view>(key);
       if (name.find('.') != std::string_view::npos) {
@@ -125,6 +124,17 @@ public:
   }
   Arguments(const Arguments &) = delete;
   Arguments &operator=(const Arguments &) = delete;
+
+  /// Those of a forward run, with new addresses for the tensors in the order that they were given.
+  Arguments(const Arguments &model, const nb::list &addresses) : forward(model.forward) {
+    for (const nb::handle address : addresses) {
+      tensors.at(count) = model.tensors.at(count);
+      tensors[count++].data = toPointer(nb::cast<uintptr_t>(address));
+    }
+    for (const auto &field : kForwardFields)
+      if (const kiln_tensor *&tensor = forward.*field.member)
+        tensor = &tensors[tensor - model.tensors.data()];
+  }
 
   bool strided() const {
     return std::ranges::any_of(std::array{forward.q, forward.k, forward.v, forward.out,
@@ -145,6 +155,7 @@ private:
   }
 
   std::array<kiln_tensor, kForwardFields.size() + kBackwardFields.size()> tensors;
+  size_t count = 0;
   std::vector<kiln_capture> captures;
   std::forward_list<std::pair<std::string, kiln_tensor>> captured; ///< What they point to.
 };
@@ -166,6 +177,10 @@ public:
     checkEarlierCalls(device);
     const kiln_launch_options options = launchOptions(stream, workspace, bytes);
     call(kiln_plan_run, plan.get(), &arguments.forward, &options);
+  }
+
+  void runAt(const Arguments &model, const nb::list &addresses, uintptr_t stream, uintptr_t workspace, size_t bytes) const {
+    run({model, addresses}, stream, workspace, bytes);
   }
 
 private:
@@ -277,6 +292,7 @@ void defineAttention(nb::module_ &module) {
       .def(nb::init<const nb::dict &>())
       .def("workspace_bytes", &Plan::workspaceBytes)
       .def("run", &Plan::run)
+      .def("run_at", &Plan::runAt)
       .def("fp8_report", &Plan::fp8Report);
   definePlan<BackwardPlan, const nb::dict &, uint32_t, bool, int, int32_t>(module, "BackwardPlan");
   definePlan<DropoutPlan, int32_t, int, float>(module, "DropoutPlan");

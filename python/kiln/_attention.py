@@ -7,15 +7,16 @@ from torch.autograd.graph import increment_version
 
 from kiln import _native
 from kiln._autograd import run_with_autograd
-from kiln._forward import run_forward, run_plain
+from kiln._forward import run_forward
 from kiln._mods import expand_mods
 from kiln._ops import traced_attention
 from kiln._options import Options
 from kiln._precision import narrow
 from kiln._problem import Problem
+from kiln._repeat import run_or_repeat
 from kiln._tensors import autocast, expect_tensor
 
-_PLAIN_OPTIONS = frozenset(["causal", "scale"])
+_NEVER_REPEATED = frozenset(["dropout", "dropout_seed", "precision"])
 
 
 @overload
@@ -108,23 +109,19 @@ def attention(
         return results[0] if len(results) == 1 else tuple(results)
 
     records = torch.is_grad_enabled() and torch._C._any_requires_grad(q, k, v, out, **given)
-    is_plain = out is None and not (records or return_lse or return_stats)
-    if is_plain and options.keys() <= _PLAIN_OPTIONS:
-        result = run_plain(q, k, v, options.get("causal", False), options.get("scale"))
-        if result is not None:
-            return result
-
-    problem = Problem(q, k, v, given)
-    if "dropout" in options or "dropout_seed" in options:
-        problem.settle_seed(may_draw=True)
-    if records:
-        results = run_with_autograd(problem, out, bool(return_lse), bool(return_stats))
+    lse, stats = bool(return_lse), bool(return_stats)
+    if not records and _NEVER_REPEATED.isdisjoint(options):
+        results = run_or_repeat(q, k, v, given, out, lse, stats)
     else:
-        if "precision" in options:
+        problem = Problem(q, k, v, given)
+        problem.settle_seed(may_draw=True)
+        if records:
+            results = run_with_autograd(problem, out, lse, stats)
+        else:
             narrow(problem)
-        results = run_forward(problem, out, bool(return_lse), bool(return_stats))
-        if out is not None:
-            increment_version(out)  # So that autograd notices if it had saved the old contents.
+            results = run_forward(problem, out, lse, stats)
+    if out is not None and not records:
+        increment_version(out)  # So that autograd notices if it had saved the old contents.
     return results[0] if len(results) == 1 else tuple(results)
 
 

@@ -1,7 +1,7 @@
 """Plans, remembered by all that they depend on."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeAlias
@@ -44,27 +44,13 @@ _ORIGINS = {
 # Bounded because numbers such as the scale are part of a plan. Making one again compiles nothing.
 _REMEMBERED = 256
 
+runs: dict[Hashable, Any] = {}  # Those that `_repeat` knows, which hold plans too.
+
 
 @lru_cache(maxsize=_REMEMBERED)
 def forward_plan(recipe: Recipe, tiling: Tiling, has_statistics: bool) -> _native.Plan:
     with planning():
         return _native.Plan(_fields(recipe, tiling, has_statistics))
-
-
-@lru_cache(maxsize=_REMEMBERED)
-def plain_plan(
-    device: int,
-    dtype: int,
-    width: int,
-    strided: bool,
-    fold: bool,
-    causal: bool,
-    scale: float | None,
-) -> _native.Plan:
-    settings = ("causal", causal), ("scale", scale)
-    return forward_plan(
-        (device, dtype, 0, width, width, 0, 0, strided, False, (), settings), Tiling(fold), False
-    )
 
 
 @lru_cache(maxsize=_REMEMBERED)
@@ -114,7 +100,8 @@ def merge_plan(device: int, **fields: Any) -> _native.MergePlan:
 
 def forget() -> None:
     """The next call of attention plans anew."""
-    for plans in (forward_plan, plain_plan, backward_plan, training_plan):
+    runs.clear()
+    for plans in (forward_plan, backward_plan, training_plan):
         plans.cache_clear()
 
 

@@ -26,7 +26,8 @@ def choose_tiling(problem: Problem, stats: bool, block_mask: int) -> Tiling:
     if split is None:
         may_mix = is_packed and not _PAGES.isdisjoint(described)
         decodes = tokens < _MANY_TOKENS and not _OF_CACHES.isdisjoint(described)
-        pays = may_mix or decodes or (len(key_shape) == 4 and splitting_pays(tokens, key_shape[1]))
+        is_long = len(key_shape) == 4 and key_shape[1] > _LONG_KEYS
+        pays = may_mix or decodes or (is_long and tokens < _MANY_TOKENS)
         split = least != 0 or (pays and not stats and "remainder" not in described)
     elif not split and setting("batch_invariant"):
         return Tiling(setting("pack_gqa", heads > kv_heads), few_rows=True, split_keys=least)
@@ -39,10 +40,6 @@ def choose_tiling(problem: Problem, stats: bool, block_mask: int) -> Tiling:
     longest = setting("max_seqlen_q", 2 * tokens - 1) if is_packed else tokens
     few = longest * (heads // max(kv_heads, 1) if fold else 1) <= _FEW_ROWS
     return Tiling(fold, few, SPLITS["balanced"], least)
-
-
-def splitting_pays(tokens: int, dense_keys: int) -> bool:
-    return tokens < _MANY_TOKENS and dense_keys > _LONG_KEYS
 
 
 def folding_pays(tokens: int, heads: int, kv_heads: int) -> bool:

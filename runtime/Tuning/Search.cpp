@@ -146,6 +146,8 @@ private:
     const Kernel &kernel = candidate.image.kernels.front(), &held = holder.image.kernels.front();
     if (!codes.insert(codeOf(candidate)).second)
       candidate.rejection = "its code is an earlier candidate's";
+    else if (candidate.image.loadable != holder.image.loadable)
+      candidate.rejection = "it could not be assembled";
     else if (kernel.sharedBytes > openDevice(override.deviceOf(request)).sharedBytes())
       candidate.rejection = "it needs more shared memory than this device has";
     else if (kernel.spillBytes > held.spillBytes)

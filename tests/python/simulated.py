@@ -29,3 +29,5 @@ def simulate(library, chip=None):
     torch.Tensor.is_cuda = True
     torch.Tensor.get_device = lambda tensor: 0
     torch._C._cuda_getCurrentRawStream = lambda device: 0
+    torch._C._cuda_getDevice = lambda: 0
+    torch._C._dynamo.guards._empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cpu

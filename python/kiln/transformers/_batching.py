@@ -2,19 +2,32 @@
 
 from typing import Any
 
+import transformers
 from transformers.generation.continuous_batching import cache, continuous_api, initialization
+
+_VERSION = tuple(map(int, transformers.__version__.split(".")[:2]))
+_FIRST = 5, 19  # Before it, the engine left its cache to each implementation.
+_PAGES_CHECK = (
+    "ensure_block_table_is_available"
+    if _VERSION >= (5, 27)
+    else "ensure_decode_fast_path_is_available"
+)
 
 
 def admit_to_continuous_batching(name: str) -> None:
     """Wraps the two checks. Models with other implementations meet them unchanged."""
     manager: Any = continuous_api.ContinuousBatchingManager
-    settings: Any = initialization
     switch = manager.switch_to_cb_friendly_attn
-    allow_pages = settings.ensure_block_table_is_available
+    allow_pages = getattr(initialization, _PAGES_CHECK)
 
     def switch_unless_ours(self: object, model: Any, *rest: Any, **named: Any) -> None:
         if model.config._attn_implementation != name:
             switch(self, model, *rest, **named)
+        elif _VERSION < _FIRST:
+            raise RuntimeError(
+                "continuous batching with Kiln needs transformers 5.19 or later, "
+                f"not {transformers.__version__}"
+            )
 
     def allow_our_pages(config: Any, *rest: Any, **named: Any) -> None:
         if config._attn_implementation != name or not all(
@@ -24,4 +37,4 @@ def admit_to_continuous_batching(name: str) -> None:
             allow_pages(config, *rest, **named)
 
     manager.switch_to_cb_friendly_attn = switch_unless_ours
-    settings.ensure_block_table_is_available = allow_our_pages
+    setattr(initialization, _PAGES_CHECK, allow_our_pages)
