@@ -27,7 +27,7 @@ def microseconds(call: Callable[[], object]) -> float:
 def measure(name: str, q: torch.Tensor, kv: torch.Tensor, options: kiln.Options) -> None:
     """The figure for C is `kiln_plan_run` on prepared arguments, with one call from Python."""
     plan, arguments, _results = prepare_forward(Problem(q, kv, kv, options), None, False, False)
-    workspace = q.new_empty(size := plan.workspace_bytes(8, 8 * 128, 32), dtype=torch.uint8)
+    workspace = q.new_empty(size := plan.workspace_bytes(16, 16 * 128, 32), dtype=torch.uint8)
     address = workspace.data_ptr()
     from_python = microseconds(lambda: kiln.attention(q, kv, kv, **options))
     from_c = microseconds(lambda: plan.run(arguments, 0, address, size))
@@ -39,6 +39,7 @@ def main() -> None:
     pages = torch.arange(64, dtype=torch.int32, device="cuda").view(8, 8)
     paged: kiln.Options = {"causal": True, "block_table": pages, "seqused_k": pages[0] + 100}
     measure("dense", q, kv, {"causal": True})
+    measure("dense, with a ticket counter", q.repeat(2, 1, 1, 1), kv.repeat(2, 1, 1, 1), {})
     measure("paged, whole", q[:, :1], kv.view(64, 16, 8, 128), paged | {"split": False})
     measure("paged, split", q[:, :1], kv.view(64, 16, 8, 128), paged)
 

@@ -9,7 +9,6 @@ namespace kiln {
 namespace {
 
 constexpr int kMaxWarpgroups = 4;
-constexpr int kMaxWholeColumns = 256;
 constexpr int kMaxRingDepth = 8;
 
 bool isIntegerIn(const json &value, int low, int high) {
@@ -23,11 +22,9 @@ public:
 
   LogicalResult apply(const std::string &key, const json &value) {
     if (key == "warpgroups")
-      return setCount(key, value, pipe::kWarpgroupsAttr, kMaxWarpgroups);
+      return setWarpgroups(value);
     if (key == "split_columns")
       return setFlag(key, value, pipe::kSplitColumnsAttr);
-    if (key == "whole_columns")
-      return setCount(key, value, pipe::kWholeColumnsAttr, kMaxWholeColumns);
     if (key == "producer_registers")
       return setProducerRegisters(value);
     if (key == "rings")
@@ -42,9 +39,11 @@ public:
       return setFlag(key, value, pipe::kTurnsAttr);
     if (key == "strided_tickets")
       return setFlag(key, value, pipe::kStridedTicketsAttr);
+    if (key == "late_tickets")
+      return setFlag(key, value, pipe::kLateTicketsAttr);
     return refuse(key)
-           << "is not one of warpgroups, split_columns, whole_columns, producer_registers, rings, "
-              "in_registers, read_once, dot_stages, turns and strided_tickets";
+           << "is not one of warpgroups, split_columns, producer_registers, rings, "
+              "in_registers, read_once, dot_stages, turns, strided_tickets and late_tickets";
   }
 
 private:
@@ -79,10 +78,10 @@ private:
     return success();
   }
 
-  LogicalResult setCount(StringRef key, const json &count, StringRef name, int most) {
-    if (!isIntegerIn(count, 1, most))
-      return refuse(key) << "must be 1 to " << most << ", not " << count.dump();
-    setOnKernels(name, b.getI32IntegerAttr(count));
+  LogicalResult setWarpgroups(const json &count) {
+    if (!isIntegerIn(count, 1, kMaxWarpgroups))
+      return refuse("warpgroups") << "must be 1 to " << kMaxWarpgroups << ", not " << count.dump();
+    setOnKernels(pipe::kWarpgroupsAttr, b.getI32IntegerAttr(count));
     return success();
   }
 

@@ -179,8 +179,14 @@ public:
     call(kiln_plan_run, plan.get(), &arguments.forward, &options);
   }
 
-  void runAt(const Arguments &model, const nb::list &addresses, uintptr_t stream, uintptr_t workspace, size_t bytes) const {
-    run({model, addresses}, stream, workspace, bytes);
+  /// Runs nothing if an address is aligned otherwise than the model's, whose plan may not suit it.
+  bool runAt(const Arguments &model, const nb::list &addresses, uintptr_t stream,
+             uintptr_t workspace, size_t bytes) const {
+    const Arguments arguments(model, addresses);
+    if (arguments.strided() != model.strided())
+      return false;
+    run(arguments, stream, workspace, bytes);
+    return true;
   }
 
 private:

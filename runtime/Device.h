@@ -11,9 +11,9 @@
 
 namespace kiln {
 
-/// The word at the start of the workspace is ready if it is zero when a kernel starts. Any value
-/// will do if there are no more tickets than workers.
-enum class TicketCounter : uint8_t { Dirty, Ready };
+/// Whether the word at the start of the workspace is known to be zero when a kernel starts. With
+/// none, each block of a GPU takes every n-th ticket.
+enum class TicketCounter : uint8_t { Dirty, Zeroed, None };
 
 /// A kernel that a device has loaded. On a GPU its code stays for the life of the process, since a
 /// captured graph may still launch it.

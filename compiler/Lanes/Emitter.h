@@ -33,8 +33,9 @@ public:
 
   Int constant(int64_t value) const { return {b, value}; }
   Int sharedAddress(mlir::IntegerAttr offset) const { return sharedBase + offset.getInt(); }
-  /// It is never a block's first ticket, so a launch with no others need not zero its counter.
-  Int ticketAfter(Int drawn) const;
+  /// The next ticket, less the count of blocks, in the one `active` thread. A launch that gives
+  /// no counter gets strided tickets.
+  Int drawTicket(Int previous, Int active) const;
 
   Parameter &parameterOf(mlir::Value argument);
   Int extentOf(mlir::Value view, int axis) {

@@ -177,8 +177,6 @@ private:
     auto pattern = axis == EachWarp ? SpreadAttr::get(fragment.getContext(),
                                                       {{Digit::kStretchy}, {kWarpThreads, 1}})
                                     : cast<SpreadAttr>(fragment[axis]);
-    if (axis == Columns && size <= wholeColumnsOf(kernel))
-      pattern = pattern.filter([](Digit digit) { return !digit.picksWarp(); });
     return pattern.stretch(static_cast<int>(size));
   }
 

@@ -52,6 +52,11 @@ void defer(scf::ForOp loop, BlockArgument total) {
   addend.set(FoldOp::create(b, parts, tile::Combiner::Sum, sum.getSource(), 1));
   if (scaled)
     addend.set(arith::MulFOp::create(b, addend.get(), forEachPart(scaled.getRhs())));
+  // Left in place, a sum across warps would still pass through shared memory.
+  if (scaled && scaled->use_empty())
+    scaled.erase();
+  if (sum->use_empty())
+    sum.erase();
 
   b.setInsertionPoint(loop);
   init->set(arith::ConstantOp::create(b, b.getZeroAttr(parts)));

@@ -91,6 +91,8 @@ public:
 
     b.setInsertionPoint(kernel.front().getTerminator());
     mailbox = MailboxOp::create(b, b.getType<MailboxType>(), 1 + message.size(), nullptr);
+    if (kernel->hasAttr(kLateTicketsAttr) && loaders > 0)
+      loaded = MailboxOp::create(b, b.getType<MailboxType>(), 0, nullptr);
     addRole("dispatcher", /*workers=*/false, [&](RoleOp role, IRMapping &map) {
       keepOnlyFetches(role, [&](FetchOp fetch) { return !loaderOf.contains(fetch.getRing()); });
       dispatch(map);
@@ -100,6 +102,11 @@ public:
         keepOnlyFetches(role, [&](FetchOp fetch) {
           return loaderOf.lookup_or(fetch.getRing(), kSpareWarps) == loader;
         });
+        if (loaded && loader == 0) {
+          b.setInsertionPointToEnd(
+              cast<tile::TicketsOp>(map.lookup(tickets.getOperation())).getBody());
+          SendOp::create(b, loaded, ValueRange());
+        }
         follow(map);
       });
     for (int part = 0; part < relays; ++part)
@@ -209,6 +216,8 @@ private:
     // A ticket drawn any sooner might wait here while another block stands idle.
     b.setInsertionPointToEnd(copy.getBody());
     DrainOp::create(b, mailbox);
+    if (loaded)
+      ReceiveOp::create(b, TypeRange(), loaded);
     for (Value needed : needs)
       if (needed.getParentBlock() != tickets.getBody() ||
           dispatched.contains(needed.getDefiningOp()))
@@ -250,6 +259,7 @@ private:
   SmallVector<Value> needs;         ///< A ticket for which one of these is false can be left out.
   DenseMap<Value, size_t> loaderOf; ///< By ring.
   Value mailbox;
+  Value loaded; ///< For late tickets: where the first loader says that it has finished one.
 };
 
 struct SplitRoles : impl::SplitRolesBase<SplitRoles> {

@@ -10,18 +10,11 @@ namespace kiln {
 
 namespace {
 
-/// Whether `op` waits for a dot only so that the next one can add to it.
-bool chains(Operation *op) {
-  auto next = op->hasOneUse() ? dyn_cast<MmaOp>(*op->user_begin()) : nullptr;
-  return next && isa<AwaitOp>(op) && next.getAcc() == op->getResult(0);
-}
-
 /// A turn spans the dots that start back to back. It must not span a `share`, whose barriers wait
 /// for the very warpgroups that wait for the turn.
 void bracket(MmaOp first) {
   Operation *last = first;
-  for (Operation *op = first; op && (chains(op) || !holds<AwaitOp, ShareOp>(op));
-       op = op->getNextNode())
+  for (Operation *op = first; op && !holds<AwaitOp, ShareOp>(op); op = op->getNextNode())
     if (isa<MmaOp>(op))
       last = op;
 

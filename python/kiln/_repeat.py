@@ -1,9 +1,11 @@
 """Calls that differ from an earlier one only in where their tensors lie, as a model's layers do.
 
-Sorting and describing the arguments is most of what a call costs the host, so these skip it.
+Sorting and describing the arguments is most of what a call costs the host, so these skip it. They
+check and allocate tensors as `torch.compile`'s code does, in a fraction of the usual time.
 """
 
-from collections.abc import Hashable, Mapping
+import operator
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -17,11 +19,11 @@ from kiln._tensors import current_stream
 
 _REMEMBERED = 256
 _SIMPLE = frozenset([bool, int, float, str, torch.dtype, type(None)])
-# Inductor's allocators, which take a third of the time of `torch.empty`.
-_allocators: Any = torch._C._dynamo.guards
+_guards: Any = torch._C._dynamo.guards
 
 
 class Run(NamedTuple):
+    fits: list[Callable[[Tensor], bool]]  # Whether each has its dtype, device, shape and strides.
     plan: Plan
     arguments: Arguments
     device: int
@@ -39,51 +41,58 @@ def run_or_repeat(
     stats: bool,
 ) -> list[Tensor]:
     """As `run_forward`, for a call that needs no seed and no quantising."""
-    given = {"q": q, "k": k, "v": v, **options, "out": out}
-    form, addresses = _form_of(given, lse, stats)
-    run: Run | None = runs.get(form)
-    results = [] if out is None else [out]
-    if run is not None and (run.device < 0 or run.device == torch._C._cuda_getDevice()):
-        plan, arguments, device, new_results, size = run
-        empty = _allocators._empty_strided_cpu if device < 0 else _allocators._empty_strided_cuda
-        for layout in new_results:
-            results.append(result := empty(*layout))
-            addresses.append(result.data_ptr())
-        workspace = empty((size,), (1,), torch.uint8)
-        plan.run_at(arguments, addresses, current_stream(device), workspace.data_ptr(), size)
-        return results
+    tensors = [q, k, v]
+    form = _form_of(tensors, options, lse, stats, out is None)
+    if out is not None:
+        tensors.append(out)
 
-    problem, old = Problem(q, k, v, options), len(results)
+    run: Run | None = runs.get(form)
+    if run is not None and all(map(operator.call, run.fits, tensors)):
+        _, plan, arguments, device, new_results, size = run
+        if device < 0 or device == torch._C._cuda_getDevice():
+            empty = _guards._empty_strided_cpu if device < 0 else _guards._empty_strided_cuda
+            made = [empty(*layout) for layout in new_results]
+            addresses = [x.data_ptr() for x in tensors + made]
+            workspace = empty((size,), (1,), torch.uint8)
+            stream = current_stream(device)
+            if plan.run_at(arguments, addresses, stream, workspace.data_ptr(), size):
+                return made if out is None else [out, *made]
+
+    problem = Problem(q, k, v, options)
     plan, arguments, results = prepare_forward(problem, out, lse, stats)
     size = launch(problem, plan, arguments)
-    # A call that converts a tensor, fills one, or has a mod that captures any cannot be repeated.
-    addresses += [result.data_ptr() for result in results[old:]]
-    is_as_given = addresses == [each[0] for each in problem.described.values()]
-    is_plain = not (options.get("min_seqlen_q") or any("." in name for name in options))
-    if form is not None and is_as_given and is_plain:
+    made = results if out is None else results[1:]
+    if form is not None and _only_passed_on(problem, tensors + made):
         if len(runs) >= _REMEMBERED:
             runs.clear()
-        layouts = [(tuple(x.shape), x.stride(), x.dtype) for x in results[old:]]
-        runs[form] = Run(plan, arguments, q.get_device(), layouts, size)
+        static = {"dynamic_dims_sizes": None, "dynamic_dims_strides": None}
+        fits = [_guards.TensorGuards(x, **static).check for x in tensors]
+        layouts = [(tuple(x.shape), x.stride(), x.dtype) for x in made]
+        runs[form] = Run(fits, plan, arguments, q.get_device(), layouts, size)
     return results
 
 
-def _form_of(given: Mapping[str, Any], lse: bool, stats: bool) -> tuple[Hashable, list[int]]:
-    """All of a call but its tensors' addresses, and those. An unusual call has no form."""
-    form: list[object] = [lse, stats, *given]
-    addresses = []
-    try:
-        for x in given.values():
-            kind = type(x)
-            if kind is Tensor:
-                addresses.append(address := x.data_ptr())
-                form += x.shape, x.stride(), x.dtype, x.device, address & 15
-            elif kind in _SIMPLE:
-                form += kind, x
-            elif kind is tuple and _SIMPLE.issuperset(map(type, x)):
-                form.append(repr(x))
-            else:
-                return None, []
-    except RuntimeError:  # A tensor has no memory of its own.
-        return None, []
-    return tuple(form), addresses
+def _form_of(tensors: list[Tensor], options: Mapping[str, Any], *flags: bool) -> Hashable:
+    """What tells a call from others, or None if it is unusual. Adds the options' tensors."""
+    if not type(tensors[0]) is type(tensors[1]) is Tensor or tensors[0].is_nested:
+        return None
+    form: list[object] = [tensors[0].shape, tensors[1].numel(), flags, *options]
+    for x in options.values():
+        kind = type(x)
+        if kind is Tensor:
+            tensors.append(x)
+            form.append(kind)
+        elif kind in _SIMPLE:
+            form += kind, x
+        elif kind is tuple and _SIMPLE.issuperset(map(type, x)):
+            form.append(repr(x))
+        else:
+            return None
+    return tuple(form)
+
+
+def _only_passed_on(problem: Problem, tensors: list[Tensor]) -> bool:
+    """Whether the call converted none of them, filled none, and has no mod that captures any."""
+    if problem.settings.get("min_seqlen_q") or any("." in name for name in problem.described):
+        return False
+    return [x.data_ptr() for x in tensors] == [each[0] for each in problem.described.values()]

@@ -16,8 +16,8 @@ constexpr int kLeastInvariantKeys = 1024;
 constexpr int kMostInvariantPieces = 16;
 constexpr int kMostInvariantQueries = 8;
 
-// Balanced splits make at most 8 tickets for each worker, and give one sequence half of the room.
-constexpr int kBalancedTiles = 16;
+// Balanced splits make about 2 tickets for each worker, and give one sequence half of the room.
+constexpr int kBalancedTiles = 4;
 constexpr int kMostBalancedBytes = 32 << 20;
 
 /// attention_split counts these in f32.
@@ -114,7 +114,7 @@ void Splitter::launchAround(const Launcher &forward, ArgumentBlock &block, const
                             const kiln_launch_options &options) const {
   ArgumentBlock before = split.bind(operands), after = merge.bind(operands);
   split.launcher().launch(before, options);
-  forward.launch(block, options, TicketCounter::Ready);
+  forward.launch(block, options, TicketCounter::Zeroed);
   merge.launcher().launch(after, options);
 }
 

@@ -105,7 +105,8 @@ public:
       encoder.encode(block);
     if (kernel.ticketCounterOffset >= 0) {
       const auto counter = std::bit_cast<Address>(checkedWorkspace(options, workspaceBytes()));
-      block.put(kernel.ticketCounterOffset, counter);
+      if (state != TicketCounter::None)
+        block.put(kernel.ticketCounterOffset, counter);
       if (state == TicketCounter::Dirty)
         driver().fillWords(counter, 0, 1, options.stream);
     }

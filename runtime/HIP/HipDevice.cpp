@@ -48,7 +48,8 @@ public:
     const DeviceScope scope(ordinal);
     if (kernel.ticketCounterOffset >= 0) {
       void *counter = checkedWorkspace(options, workspaceBytes());
-      block.put(kernel.ticketCounterOffset, counter);
+      if (state != TicketCounter::None)
+        block.put(kernel.ticketCounterOffset, counter);
       if (state == TicketCounter::Dirty)
         driver().fillWords(counter, 0, 1, options.stream);
     }

@@ -51,6 +51,16 @@ def test_an_address_that_is_aligned_otherwise_gets_its_own_plan(device):
     assert_accurate(*kiln.attention(shifted, k, v, return_lse=True), q, k, v)
 
 
+def test_other_strides_and_other_things_are_noticed(device):
+    q, k, v = draw(device, 5, 9)
+    expected = kiln.attention(q, k, v)
+    assert torch.equal(kiln.attention(q, k, torch.cat([v, v], 2)[:, :, : v.shape[2]]), expected)
+    with pytest.raises(TypeError, match="v must be"):
+        kiln.attention(q, k, None)
+    with pytest.raises(ValueError, match="v"):
+        kiln.attention(q, k, v.float())
+
+
 @pytest.mark.parametrize(("name", "good", "bad"), [("chunk", 4, 4.0), ("window", (1, 0), (1.0, 0))])
 def test_an_equal_value_of_a_wrong_type_is_still_refused(name, good, bad):
     inputs = draw("cpu", 5, 9)

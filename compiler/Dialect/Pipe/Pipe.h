@@ -46,10 +46,10 @@ constexpr llvm::StringLiteral kWarpgroupsAttr = "pipe.warpgroups"; ///< How many
 constexpr llvm::StringLiteral kProducerRegistersAttr = "pipe.producer_registers";
 /// Warpgroups share each tile by columns, and not by rows.
 constexpr llvm::StringLiteral kSplitColumnsAttr = "pipe.split_columns";
-/// Even so, each warpgroup has its own copy of a tile with no more columns than this.
-constexpr llvm::StringLiteral kWholeColumnsAttr = "pipe.whole_columns";
 constexpr llvm::StringLiteral kTurnsAttr = "pipe.turns";
 constexpr llvm::StringLiteral kStridedTicketsAttr = "pipe.strided_tickets";
+/// A block draws its next ticket only when the loads of the present one have all started.
+constexpr llvm::StringLiteral kLateTicketsAttr = "pipe.late_tickets";
 /// Three patterns: the rows and the columns of the matrix instruction's accumulator, and the rows
 /// of a tile as the threads that fill a ring take them.
 constexpr llvm::StringLiteral kFragmentAttr = "pipe.fragment";
@@ -67,11 +67,6 @@ constexpr llvm::StringLiteral kInstructionAttr = "kiln.instruction";
 
 inline int warpgroupsOf(mlir::Operation *kernel) {
   return static_cast<int>(kernel->getAttrOfType<mlir::IntegerAttr>(kWarpgroupsAttr).getInt());
-}
-
-inline int64_t wholeColumnsOf(mlir::Operation *kernel) {
-  auto columns = kernel->getAttrOfType<mlir::IntegerAttr>(kWholeColumnsAttr);
-  return columns ? columns.getInt() : 0;
 }
 
 /// Of a scalar, or of one element of a tile, in memory.

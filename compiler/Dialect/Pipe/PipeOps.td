@@ -53,14 +53,14 @@ def Pipe_MailboxOp : Pipe_Op<"mailbox", [MemoryEffects<[MemAlloc]>]> {
 def Pipe_SendOp : Pipe_Op<"send"> {
   let summary = "posts a message, or its first scalars, in a mailbox that is new or drained";
   let arguments = (ins Pipe_Mailbox:$mailbox, Variadic<Tile_Scalar>:$message);
-  let assemblyFormat = "$mailbox `,` $message attr-dict `:` type($message)";
+  let assemblyFormat = "$mailbox (`,` $message^ `:` type($message))? attr-dict";
 }
 
 def Pipe_ReceiveOp : Pipe_Op<"receive"> {
   let summary = "waits for the next message; each role that receives gets every message";
   let arguments = (ins Pipe_Mailbox:$mailbox);
   let results = (outs Variadic<Tile_Scalar>:$message);
-  let assemblyFormat = "$mailbox attr-dict `:` type($message)";
+  let assemblyFormat = "$mailbox attr-dict (`:` type($message)^)?";
 }
 
 def Pipe_DrainOp : Pipe_Op<"drain"> {

@@ -20,13 +20,13 @@ static void lower(Emitter &e, NextTicketOp op) {
   Int drawn = e.integer(op.getPrevious());
   if (e.launch.ticketCounterOffset >= 0) {
     Int isFirst = e.holdsFirstCopy({});
-    drawn = e.machine.increment(e.arguments.ticketCounter(e.launch), isFirst);
+    drawn = e.drawTicket(drawn, isFirst);
     e.machine.syncBlock();
     emitIf(e, isFirst, [&] { storeShared(e.b, drawn, e.sharedBase); });
     e.machine.syncBlock();
     drawn = e.machine.uniform({e.b, loadShared(e.b, e.b.getI32Type(), e.sharedBase)});
   }
-  e.define(op, Value(e.ticketAfter(drawn)));
+  e.define(op, Value(e.machine.blocks() + drawn));
 }
 
 Value Emitter::variable(Type type) {

@@ -23,16 +23,16 @@ LogicalResult checkFitsWgmma(tile::DotOp dot, Split split) {
   if (!isWholeOperands(lhs, split))
     return refuse() << "on " << split.down * split.across
                     << " warpgroup(s) needs a left operand of a multiple of "
-                    << split.down * kMmaRows << " rows and " << split.acrossOf(lhs) * mmaDepth(lhs)
+                    << split.down * kMmaRows << " rows and " << split.across * mmaDepth(lhs)
                     << " columns, not " << lhs.getDimSize(0) << " x " << lhs.getDimSize(1);
 
   // A warpgroup's part of a right operand that lies along its rows must start with a panel.
-  int parts = split.acrossOf(dot.getType());
-  int step = parts > 1 ? parts * SharedFormat(dot.getRhs().getType()).panelColumns() : 16;
+  int step =
+      split.across > 1 ? split.across * SharedFormat(dot.getRhs().getType()).panelColumns() : 16;
   if (seeThroughTranspose(dot.getRhs()).transposed)
-    step = parts * 8;
+    step = split.across * 8;
   int64_t columns = dot.getType().getDimSize(1);
-  if (int most = parts * kMmaMaxColumns; columns % step != 0 || columns > most)
+  if (int most = split.across * kMmaMaxColumns; columns % step != 0 || columns > most)
     return refuse() << "gives a multiple of " << step << " columns, up to " << most << ", not "
                     << columns;
   return success();
@@ -71,8 +71,7 @@ private:
   std::pair<Operand, Operand> placeHalves(tile::DotOp dot) {
     Operand lhs = seeThroughTranspose(dot.getLhs()), rhs = seeThroughTranspose(dot.getRhs());
     tile::LoadOp load = asFetchable(lhs.tile);
-    if (lhs.transposed || split.acrossOf(dot.getLhs().getType()) > 1 ||
-        (load && !scheduled(load, kInRegistersAttr)))
+    if (lhs.transposed || split.across > 1 || (load && !scheduled(load, kInRegistersAttr)))
       lhs.tile = inShared(lhs.tile);
     return {lhs, {inShared(rhs.tile), rhs.transposed}};
   }

@@ -11,7 +11,7 @@ constexpr int kNarrowestPanel = 32;
 constexpr int kWidestPanel = 128;
 constexpr int kMaxBoxRows = 256;
 
-Split::Split(Operation *kernel) : whole(wholeColumnsOf(kernel)) {
+Split::Split(Operation *kernel) {
   (kernel->hasAttr(kSplitColumnsAttr) ? across : down) = warpgroupsOf(kernel);
 }
 
@@ -27,7 +27,7 @@ ArrayAttr fragmentPatterns(MLIRContext *context, Split split) {
 bool isWholeOperands(RankedTensorType tile, Split split) {
   return tile.getRank() == 2 && (tile.getElementTypeBitWidth() == 16 || tile::isFp8(tile)) &&
          tile.getDimSize(0) % kMmaRows == 0 && tile.getDimSize(0) / kMmaRows % split.down == 0 &&
-         tile.getDimSize(1) % (int64_t{split.acrossOf(tile)} * mmaDepth(tile)) == 0;
+         tile.getDimSize(1) % (int64_t{split.across} * mmaDepth(tile)) == 0;
 }
 
 bool canBulkCopy(RankedTensorType tile, const tile::Access &access) {

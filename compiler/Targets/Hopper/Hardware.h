@@ -23,12 +23,7 @@ constexpr int kWarpRows = 16;
 struct Split {
   explicit Split(mlir::Operation *kernel);
 
-  int acrossOf(mlir::RankedTensorType tile) const {
-    return tile.getShape().back() > whole ? across : 1;
-  }
-
   int down = 1, across = 1;
-  int64_t whole; ///< So many columns are not cut.
 };
 
 /// The layout of wgmma's accumulator, as patterns. Its left operand lies the same way.

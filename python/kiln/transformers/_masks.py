@@ -37,6 +37,10 @@ class Mask(BlockMask):
         """It holds no blocks to move."""
         return self
 
+    def contiguous(self) -> "Mask":
+        """Some releases of transformers ask this of any mask."""
+        return self
+
     def is_plain(self) -> bool:
         if self.padded or torch.compiler.is_compiling():
             return False

@@ -1,4 +1,5 @@
 // RUN: kiln-opt %s --defer-sums --canonicalize | FileCheck %s
+// RUN: kiln-opt %s --defer-sums | FileCheck %s --check-prefix GONE
 
 !matrix = tensor<8x16xf32, [#pipe.spread<8 by 4>, #pipe.spread<2, 4 by 1, 2>]>
 !vector = tensor<8xf32, [#pipe.spread<8 by 4>]>
@@ -8,6 +9,9 @@
 // CHECK:         %[[OWN:.*]] = pipe.fold sum
 // CHECK:         math.fma %{{.*}}, %{{.*}}, %[[OWN]] : tensor<8x4xf32,
 // CHECK:       tile.reduce sum %[[PARTS]] axis 1
+// GONE:        scf.for
+// GONE-NOT:      tile.reduce
+// GONE:          scf.yield
 func.func @deferred(%x: !matrix, %decay: !vector, %c0: i32, %n: i32, %c1: i32) -> !vector {
   %zeros = arith.constant dense<0.0> : !vector
   %0 = scf.for %i = %c0 to %n step %c1 iter_args(%total = %zeros) -> !vector : i32 {

@@ -1,4 +1,6 @@
 // RUN: kiln-opt %s --split-roles --canonicalize | FileCheck %s
+// RUN: sed '/^func.func @kernel/s/{$/attributes {pipe.late_tickets} {/' %s \
+// RUN:   | kiln-opt --split-roles --canonicalize | FileCheck %s --check-prefix LATE
 
 !half = tensor<64x64xf16>
 !sums = tensor<64x64xf32>
@@ -125,3 +127,12 @@ func.func @staged(%v: !tile.view<f8E4M3FN, 2>, %out: !tile.view<f32, 2>, %x: !na
   }
   return
 }
+
+// LATE:      %[[LOADED:.*]] = pipe.mailbox 0
+// LATE:      pipe.role "dispatcher"
+// LATE:        pipe.receive %[[LOADED]]
+// LATE-NEXT:   pipe.next_ticket after
+// LATE:      pipe.role "loader"
+// LATE:          pipe.fill
+// LATE-NEXT:   }
+// LATE-NEXT:   pipe.send %[[LOADED]]

@@ -22,16 +22,3 @@ func.func @kernel(%s: !slot, %n: i32) attributes {pipe.turns, pipe.warpgroups = 
   }
   return
 }
-
-// CHECK-LABEL: func.func @chained
-// CHECK:       pipe.await
-// CHECK-NEXT:  pipe.mma
-// CHECK-NEXT:  pipe.pass_turn
-func.func @chained(%s: !slot, %n: i32) attributes {pipe.turns, pipe.warpgroups = 2 : i32} {
-  scf.for %i = %n to %n step %n : i32 {
-    %0 = pipe.mma %s, %s : !slot, !slot -> !pending
-    %1 = pipe.await %0 : !pending
-    %2 = pipe.mma %s, %s, %1 : !slot, !slot, tensor<64x64xf32> -> !pending
-  }
-  return
-}

@@ -21,9 +21,7 @@ public:
   Int warpgroup() const { return digitOf({warpgroups, pipe::kWarpgroupThreads}); }
   /// Which of the `split`'s parts are this warpgroup's.
   Int partDown() const { return split.across > 1 ? constant(0) : warpgroup(); }
-  Int partAcross(mlir::RankedTensorType tile) const {
-    return split.acrossOf(tile) > 1 ? warpgroup() : constant(0);
-  }
+  Int partAcross() const { return split.across > 1 ? warpgroup() : constant(0); }
 
   Split split;
 

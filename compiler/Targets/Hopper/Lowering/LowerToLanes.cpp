@@ -2,6 +2,7 @@
 #include "compiler/Targets/Hopper/Passes.h"
 
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace kiln::pipe;
@@ -16,6 +17,10 @@ void Emitter::lowerOp(Operation *op) {
       .Case<ShareOp, ReadOp, BulkStoreOp, RingOp, FillOp, RelayOp, AcquireOp, ReleaseOp, MailboxOp,
             SendOp, ReceiveOp, DrainOp, NextTicketOp, BarrierOp, TakeTurnOp, PassTurnOp, MmaOp,
             AwaitOp>([&](auto typed) { lower(*this, typed); })
+      .Case([&](tile::StoreOp store) {
+        llvm::SaveAndRestore fresh(lane, freshLane(b));
+        lanes::lower(*this, store);
+      })
       .Case([](RoleOp) { /* `lowerRoles` takes them together. */ })
       .Default([&](Operation *) { lanes::Emitter::lowerOp(op); });
 }

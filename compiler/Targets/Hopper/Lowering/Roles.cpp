@@ -111,9 +111,8 @@ void lower(Emitter &e, NextTicketOp op) {
     return e.define(op, Value(e.machine.block()));
   Int drawn = e.integer(op.getPrevious());
   if (e.launch.ticketCounterOffset >= 0)
-    drawn = e.machine.uniform(
-        e.machine.increment(e.arguments.ticketCounter(e.launch), freshLane(e.b).equals(0)));
-  e.define(op, Value(e.ticketAfter(drawn)));
+    drawn = e.machine.uniform(e.drawTicket(drawn, freshLane(e.b).equals(0)));
+  e.define(op, Value(e.machine.blocks() + drawn));
 }
 
 void lower(Emitter &e, BarrierOp op) {

@@ -99,7 +99,7 @@ void lower(Emitter &e, ShareOp op) {
   Int address = e.sharedAddress(op.getOffsetAttr());
   e.define(op, Value(address));
 
-  int columns = buffer.columns / e.split.acrossOf(tile);
+  int columns = buffer.columns / e.split.across;
   bool isAligned = columns % buffer.panelColumns() == 0 ||
                    (buffer.panelColumns() % columns == 0 && buffer.elementBytes == 2);
   if (!isWholeOperands(tile, e.split) || !isAligned) {
@@ -108,7 +108,7 @@ void lower(Emitter &e, ShareOp op) {
       storeShared(e.b, element, at);
     return;
   }
-  Int first = e.partAcross(tile) * columns;
+  Int first = e.partAcross() * columns;
   address = address + first / buffer.panelColumns() * buffer.panelBytes();
   for (auto [strip, row] : llvm::enumerate(stripRows(e, tile)))
     storeStrip(e, op.getSource(), static_cast<int>(strip), llvm::seq(columns), buffer, address, row,

@@ -52,7 +52,7 @@ size_t accumulatorIndex(size_t index, size_t rowLength) {
 
 /// How many of a matrix's columns each warpgroup holds.
 int ownColumns(const Emitter &e, Value matrix) {
-  return static_cast<int>(tileOf(matrix).getDimSize(1)) / e.split.acrossOf(tileOf(matrix));
+  return static_cast<int>(tileOf(matrix).getDimSize(1)) / e.split.across;
 }
 
 /// How many of those a dot computes at a time.
@@ -105,8 +105,7 @@ Registers start(Emitter &e, MmaOp op, ValueRange held, int first) {
   std::optional<SharedOperand> lhs;
   if (held.empty())
     lhs.emplace(e, op.getLhs(), op.getLhsTransposed(), e.partDown() * strips, kMmaRows);
-  SharedOperand rhs(e, op.getRhs(), !op.getRhsTransposed(), e.partAcross(tileOf(op)),
-                    ownColumns(e, op));
+  SharedOperand rhs(e, op.getRhs(), !op.getRhsTransposed(), e.partAcross(), ownColumns(e, op));
   Registers acc = op.getAcc() ? pin(e.b, e.registers(op.getAcc())) : Registers();
   NVVM::WgmmaFenceAlignedOp::create(e.b);
 
