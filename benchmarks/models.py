@@ -19,8 +19,8 @@ LLAMA_1B |= {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 
 class Sizes:
     prefill: tuple[int, int] = 4, 8192  # Sequences, and the tokens of each.
     training: tuple[int, int] = 2, 4096
-    prompts: tuple[int, int] = 64, 1024
-    new_tokens: int = 128
+    prompts: tuple[int, int] = 32, 512
+    new_tokens: int = 64
 
 
 def tokens_per_second(step: Callable[[], int], repeats: int = 3) -> float:
