@@ -61,7 +61,7 @@ struct Kernel {
   std::vector<Parameter> parameters;
   std::vector<TensorMap> tensorMaps;
   /// Where the block holds the address of a zeroed `uint32_t` that tickets are drawn from, or -1.
-  /// If that address is null, a GPU's blocks take the tickets in strides.
+  /// On Hopper that address may be null, and each block then takes every n-th ticket.
   int ticketCounterOffset = -1;
   int argumentBytes = 0; ///< The block is aligned to 64 bytes.
   int threads = 1;

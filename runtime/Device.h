@@ -11,9 +11,10 @@
 
 namespace kiln {
 
-/// Whether the word at the start of the workspace is known to be zero when a kernel starts. With
-/// none, each block of a GPU takes every n-th ticket.
-enum class TicketCounter : uint8_t { Dirty, Zeroed, None };
+/// Whether the word at the start of the workspace is known to be zero when a kernel starts. It is
+/// needless for two tickets to each worker: Hopper's blocks draw their second as they begin the
+/// first.
+enum class TicketCounter : uint8_t { Dirty, Zeroed, Needless };
 
 /// A kernel that a device has loaded. On a GPU its code stays for the life of the process, since a
 /// captured graph may still launch it.

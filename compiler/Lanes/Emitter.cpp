@@ -47,12 +47,6 @@ Parameter &Emitter::parameterOf(Value argument) {
   return launch.parameters[cast<BlockArgument>(argument).getArgNumber()];
 }
 
-Int Emitter::drawTicket(Int previous, Int active) const {
-  Value counter = arguments.ticketCounter(launch);
-  Int isAbsent = Int(b, LLVM::PtrToIntOp::create(b, b.getI64Type(), counter)).equals(0);
-  return isAbsent.select(previous, machine.increment(counter, active & !isAbsent));
-}
-
 Int Emitter::digitOf(Digit digit) const {
   if (!digit.picksWarp())
     return lane / digit.threadStride % digit.size;

@@ -33,10 +33,6 @@ public:
 
   Int constant(int64_t value) const { return {b, value}; }
   Int sharedAddress(mlir::IntegerAttr offset) const { return sharedBase + offset.getInt(); }
-  /// The next ticket, less the count of blocks, in the one `active` thread. A launch that gives
-  /// no counter gets strided tickets.
-  Int drawTicket(Int previous, Int active) const;
-
   Parameter &parameterOf(mlir::Value argument);
   Int extentOf(mlir::Value view, int axis) {
     return {b, arguments.extent(parameterOf(view), axis)};

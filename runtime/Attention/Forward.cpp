@@ -90,7 +90,6 @@ void ForwardPlan::run(Operands &operands, const kiln_plan_arguments &arguments,
   ArgumentBlock block = stage.bind(operands);
   if (operands.q.empty())
     return;
-  // A block draws its second ticket as it begins its first, so only later ones balance anything.
   const bool isShort = checkTickets(operands.q, deal) <= int64_t{2} * workers;
   if (maskBuilder) {
     ArgumentBlock lists = maskBuilder->bind(operands);
@@ -99,7 +98,7 @@ void ForwardPlan::run(Operands &operands, const kiln_plan_arguments &arguments,
   if (splitter)
     splitter->launchAround(launcher(), block, operands, options);
   else
-    launcher().launch(block, options, isShort ? TicketCounter::None : TicketCounter::Dirty);
+    launcher().launch(block, options, isShort ? TicketCounter::Needless : TicketCounter::Dirty);
   status.report(words);
 }
 

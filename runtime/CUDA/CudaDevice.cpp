@@ -105,9 +105,9 @@ public:
       encoder.encode(block);
     if (kernel.ticketCounterOffset >= 0) {
       const auto counter = std::bit_cast<Address>(checkedWorkspace(options, workspaceBytes()));
-      if (state != TicketCounter::None)
-        block.put(kernel.ticketCounterOffset, counter);
-      if (state == TicketCounter::Dirty)
+      const bool isUsed = state != TicketCounter::Needless || kernel.sharesMultiprocessor;
+      block.put(kernel.ticketCounterOffset, isUsed ? counter : 0);
+      if (isUsed && state != TicketCounter::Zeroed)
         driver().fillWords(counter, 0, 1, options.stream);
     }
     void *parameter = block.at(0);

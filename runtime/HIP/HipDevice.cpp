@@ -48,9 +48,8 @@ public:
     const DeviceScope scope(ordinal);
     if (kernel.ticketCounterOffset >= 0) {
       void *counter = checkedWorkspace(options, workspaceBytes());
-      if (state != TicketCounter::None)
-        block.put(kernel.ticketCounterOffset, counter);
-      if (state == TicketCounter::Dirty)
+      block.put(kernel.ticketCounterOffset, counter);
+      if (state != TicketCounter::Zeroed)
         driver().fillWords(counter, 0, 1, options.stream);
     }
     void *parameter = block.at(0);

@@ -20,7 +20,7 @@ static void lower(Emitter &e, NextTicketOp op) {
   Int drawn = e.integer(op.getPrevious());
   if (e.launch.ticketCounterOffset >= 0) {
     Int isFirst = e.holdsFirstCopy({});
-    drawn = e.drawTicket(drawn, isFirst);
+    drawn = e.machine.increment(e.arguments.ticketCounter(e.launch), isFirst);
     e.machine.syncBlock();
     emitIf(e, isFirst, [&] { storeShared(e.b, drawn, e.sharedBase); });
     e.machine.syncBlock();

@@ -110,8 +110,12 @@ void lower(Emitter &e, NextTicketOp op) {
   if (!op.getPrevious())
     return e.define(op, Value(e.machine.block()));
   Int drawn = e.integer(op.getPrevious());
-  if (e.launch.ticketCounterOffset >= 0)
-    drawn = e.machine.uniform(e.drawTicket(drawn, freshLane(e.b).equals(0)));
+  if (e.launch.ticketCounterOffset >= 0) {
+    Value counter = e.arguments.ticketCounter(e.launch);
+    Int isGiven = !Int(e.b, LLVM::PtrToIntOp::create(e.b, e.b.getI64Type(), counter)).equals(0);
+    Int next = e.machine.increment(counter, isGiven & freshLane(e.b).equals(0));
+    drawn = e.machine.uniform(isGiven.select(next, drawn));
+  }
   e.define(op, Value(e.machine.blocks() + drawn));
 }
 
