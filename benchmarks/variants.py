@@ -37,11 +37,14 @@ def flex(inputs: list[Tensor], mods: kiln.Options) -> Contender:
     """Its block mask is made beforehand, while Kiln's time includes making its own."""
     torch.compiler.reset()
     compiled: Any = torch.compile(flex_attention, dynamic=False)
-    mask_mod = mods.get("mask_mod")
+    score_mod, mask_mod = mods.get("score_mod"), mods.get("mask_mod")
+    # With a learned table, its default of three stages does not fit an H100's shared memory.
+    options = {"bwd_num_stages": 2} if score_mod else None
     mask = create_block_mask(mask_mod, BATCH, None, TOKENS, TOKENS, "cuda") if mask_mod else None
 
     def call() -> Tensor:
-        out: Tensor = compiled(*(x.transpose(1, 2) for x in inputs), mods.get("score_mod"), mask)
+        turned = (x.transpose(1, 2) for x in inputs)
+        out: Tensor = compiled(*turned, score_mod, mask, kernel_options=options)
         return out.transpose(1, 2)
 
     return call

@@ -49,6 +49,8 @@ def attend(q, k, v, causal, **choices):
 def test_attention(device, causal, head_dim, block_q, block_k, schedule):
     inputs = draw(device, 601, 333, batch=41 if device == "cuda" else 1, head_dim=head_dim)
     sizes = {"BLOCK_Q": block_q, "BLOCK_K": block_k, "SECTION_BYTES": 1 << 20}
+    if "split_columns" in schedule:
+        sizes["SPECULATE"] = False  # It reduces rows inside a row-wise branch.
     results = attend(*inputs, causal, schedule=schedule, **sizes)
     assert_accurate(*results, *inputs, causal=causal)
 

@@ -72,3 +72,9 @@ def test_dots_become_matrix_instructions_and_nothing_spills(target, family, widt
 @pytest.mark.parametrize(("target", "family"), cases(OTHERS))
 def test_nor_do_the_kernels_around_them_spill(target, family):
     compile_within_limits(target, *OTHERS[family])
+
+
+@pytest.mark.parametrize("target", [target for target in SHARED if target not in WITHOUT_FP8])
+def test_wide_heads_are_rotated_within_shared_memory(target):
+    kernel = kiln.load(ROOT / "kernels_src" / "quantize.tile", WIDTH=256, ROTATION=1)
+    assert kernel.compile(target)["kernels"][0]["shared_bytes"] <= SHARED[target] * 1024
