@@ -6,7 +6,7 @@ import transformers
 from transformers.generation.continuous_batching import cache, continuous_api, initialization
 
 _VERSION = tuple(map(int, transformers.__version__.split(".")[:2]))
-_FIRST = 5, 19  # Before it, the engine left its cache to each implementation.
+_FIRST = 5, 24  # Before it, the engine left part of its bookkeeping to each implementation.
 _PAGES_CHECK = (
     "ensure_block_table_is_available"
     if _VERSION >= (5, 27)
@@ -25,7 +25,7 @@ def admit_to_continuous_batching(name: str) -> None:
             switch(self, model, *rest, **named)
         elif _VERSION < _FIRST:
             raise RuntimeError(
-                "continuous batching with Kiln needs transformers 5.19 or later, "
+                "continuous batching with Kiln needs transformers 5.24 or later, "
                 f"not {transformers.__version__}"
             )
 
