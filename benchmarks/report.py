@@ -61,12 +61,14 @@ class Report:
         from matplotlib.figure import Figure  # noqa: PLC0415 - only a plot needs matplotlib.
 
         groups = self.groups()
-        colours = {name: f"C{i}" for i, name in enumerate(_contenders(self.rows))}
+        colours = {
+            name: f"C{i}" for i, name in enumerate([*_contenders(self.rows), recorded.LABEL])
+        }
         heights = [len(rows) + 0.5 for rows in groups]
         figure = Figure(figsize=(9, 0.45 * sum(heights) + 0.8 * len(groups)), layout="constrained")
         panels = figure.subplots(len(groups), squeeze=False, height_ratios=heights)
         for axes, rows in zip(panels.flat, groups, strict=True):
-            names = _contenders(rows)
+            names = _columns(rows)
             width = 0.8 / max(len(names), 1)
             for i, name in enumerate(names):
                 places = [y - 0.4 + (i + 0.5) * width for y in range(len(rows))]
@@ -88,8 +90,12 @@ def _has_recorded_peer(rows: list[Row]) -> bool:
     return known and "fa3" not in _contenders(rows)
 
 
+def _columns(rows: list[Row]) -> list[str]:
+    return _contenders(rows) + ([recorded.LABEL] if _has_recorded_peer(rows) else [])
+
+
 def _table(rows: list[Row]) -> str:
-    names = _contenders(rows) + ([recorded.LABEL] if _has_recorded_peer(rows) else [])
+    names = _columns(rows)
     peers = [name for name in names if name != "kiln"] if "kiln" in names else []
     speeds = {row.name: {name: row.speed(name) for name in names} for row in rows}
     if len(rows) > 1:

@@ -8,6 +8,7 @@ repeats its burst for a second.
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 import torch
 
@@ -19,44 +20,30 @@ PROBE_CALLS = 3
 
 Call = Callable[[], object]
 Burst = Callable[[], float]  # Makes its calls, and returns the seconds that each took.
-Timer = Callable[[Mapping[str, Call], int, bool], dict[str, float]]
 
 
-def time_on_gpu(
-    calls: Mapping[str, Call], turns: int = BURSTS, sustained: bool = False
-) -> dict[str, float]:
-    """The median seconds of one call of each contender, replayed from a CUDA graph."""
-    return _take_turns(calls, _graph_burst, turns, sustained)
+@dataclass(frozen=True)
+class Timer:
+    make_burst: Callable[[Call, int], Burst]
 
+    def __call__(
+        self, calls: Mapping[str, Call], turns: int = BURSTS, sustained: bool = False
+    ) -> dict[str, float]:
+        """The median seconds of one call of each contender."""
+        bursts = {
+            name: self.make_burst(call, self.count(call, BURST_SECONDS))
+            for name, call in calls.items()
+        }
+        samples: dict[str, list[float]] = {name: [] for name in bursts}
+        for _ in range(turns):
+            for name, burst in bursts.items():
+                time.sleep(REST_SECONDS)
+                samples[name].append(_sustain(burst) if sustained else burst())
+        return {name: statistics.median(seconds) for name, seconds in samples.items()}
 
-def time_eagerly_on_gpu(
-    calls: Mapping[str, Call], turns: int = BURSTS, sustained: bool = False
-) -> dict[str, float]:
-    """The same with no graph, as autograd is used."""
-    return _take_turns(calls, _stream_burst, turns, sustained)
-
-
-def time_on_cpu(
-    calls: Mapping[str, Call], turns: int = BURSTS, sustained: bool = False
-) -> dict[str, float]:
-    """The median seconds of one call of each contender, by the wall clock."""
-    return _take_turns(calls, _host_burst, turns, sustained)
-
-
-def _take_turns(
-    calls: Mapping[str, Call], make_burst: Callable[[Call, int], Burst], turns: int, sustained: bool
-) -> dict[str, float]:
-    bursts = {}
-    for name, call in calls.items():
-        estimate = make_burst(call, PROBE_CALLS)()
-        bursts[name] = make_burst(call, max(1, round(BURST_SECONDS / estimate)))
-
-    samples: dict[str, list[float]] = {name: [] for name in bursts}
-    for _ in range(turns):
-        for name, burst in bursts.items():
-            time.sleep(REST_SECONDS)
-            samples[name].append(_sustain(burst) if sustained else burst())
-    return {name: statistics.median(seconds) for name, seconds in samples.items()}
+    def count(self, call: Call, seconds: float) -> int:
+        """How many calls make a burst of about that length."""
+        return max(1, round(seconds / self.make_burst(call, PROBE_CALLS)()))
 
 
 def _sustain(burst: Burst) -> float:
@@ -103,3 +90,8 @@ def _host_burst(call: Call, count: int) -> Burst:
         return (time.perf_counter() - start) / count
 
     return burst
+
+
+time_on_gpu = Timer(_graph_burst)
+time_eagerly_on_gpu = Timer(_stream_burst)  # With no graph, as autograd is used.
+time_on_cpu = Timer(_host_burst)

@@ -2,10 +2,14 @@
 
 import argparse
 import json
+import os
 import re
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from statistics import geometric_mean
+from functools import partial
+from multiprocessing import get_context
+from statistics import geometric_mean, median
 from typing import Any
 
 import torch
@@ -20,6 +24,11 @@ from benchmarks.workloads import (
     error_limit,
     timer_for,
 )
+
+BURST_SECONDS = 0.004  # A search times thousands, and so takes no rests either.
+
+Turn = AbstractContextManager[object]
+ALONE = nullcontext()
 
 
 def family_of(workload: Workload) -> object:
@@ -37,25 +46,44 @@ def family_of(workload: Workload) -> object:
     return None
 
 
-def tune(rows: Sequence[Workload], rounds: int, bursts: int) -> list[dict[str, Any]]:
+def tune(
+    rows: Sequence[Workload], rounds: int, bursts: int, jobs: int = 0, device: Turn = ALONE
+) -> list[dict[str, Any]]:
+    """Holds `device` while it uses it, so that other families may compile meanwhile."""
     torch.manual_seed(0)
     problems = [row.draw() for row in rows]
     # Before the search, so that a backward row's forward pass is no part of it.
     calls = [problem.contenders["kiln"]() for problem in problems]
+    for call in calls:
+        call()
+    timers = list(map(timer_for, rows))
+    with device:
+        counts = [
+            timer.count(call, BURST_SECONDS) for timer, call in zip(timers, calls, strict=True)
+        ]
 
     def trial() -> float:
-        for row, problem, call in zip(rows, problems, calls, strict=True):
-            torch.set_deterministic_debug_mode("warn")  # Fills new memory with NaN.
-            result = call()
-            torch.set_deterministic_debug_mode("default")
-            assert problem.error(result) <= error_limit(row, "kiln"), row.name
-        times = [
-            timer_for(row)({"kiln": call}, bursts, False)["kiln"]
-            for row, call in zip(rows, calls, strict=True)
-        ]
-        return geometric_mean(times)
+        with device:
+            for row, problem, call in zip(rows, problems, calls, strict=True):
+                torch.set_deterministic_debug_mode("warn")  # Fills new memory with NaN.
+                result = call()
+                torch.set_deterministic_debug_mode("default")
+                assert problem.error(result) <= error_limit(row, "kiln"), row.name
+            made = (
+                timer.make_burst(call, count)
+                for timer, call, count in zip(timers, calls, counts, strict=True)
+            )
+            return geometric_mean(median(burst() for _ in range(bursts)) for burst in made)
 
-    return kiln.tune(trial, rounds=rounds)
+    return kiln.tune(trial, rounds=rounds, jobs=jobs)
+
+
+def findings(rows: Sequence[Workload], **options: Any) -> str:
+    lines = [", ".join(row.name for row in rows)]
+    for kernel in tune(rows, **options):
+        module, choice = kernel["variant"]["module"], json.dumps(kernel["choice"])
+        lines.append(f"  {module}, {kernel['gain']:.3f} times as fast: {choice}")
+    return "\n".join(lines)
 
 
 def main() -> None:
@@ -63,6 +91,7 @@ def main() -> None:
     parser.add_argument("--rows", required=True, metavar="REGEX", help="such as 'dense-d128'")
     parser.add_argument("--rounds", type=int, default=4, metavar="N")
     parser.add_argument("--bursts", type=int, default=1, metavar="N", help="of each trial")
+    parser.add_argument("--processes", type=int, default=1, metavar="N", help="a family to each")
     options = parser.parse_args()
 
     families: dict[object, list[Workload]] = {}
@@ -74,11 +103,14 @@ def main() -> None:
     if not families:
         parser.error("--rows matches no row that can be tuned on this machine")
 
-    for rows in families.values():
-        print(", ".join(row.name for row in rows))
-        for kernel in tune(rows, options.rounds, options.bursts):
-            module, choice = kernel["variant"]["module"], json.dumps(kernel["choice"])
-            print(f"  {module}, {kernel['gain']:.3f} times as fast: {choice}", flush=True)
+    jobs = -(-len(os.sched_getaffinity(0)) // options.processes)
+    context = get_context("spawn")  # A forked process cannot use CUDA.
+    with context.Manager() as manager, context.Pool(options.processes) as pool:
+        search = partial(
+            findings, rounds=options.rounds, bursts=options.bursts, jobs=jobs, device=manager.Lock()
+        )
+        for report in pool.imap_unordered(search, families.values()):
+            print(report, flush=True)
 
 
 if __name__ == "__main__":
