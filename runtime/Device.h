@@ -12,8 +12,8 @@
 namespace kiln {
 
 /// Whether the word at the start of the workspace is known to be zero when a kernel starts. It is
-/// needless for two tickets to each worker: Hopper's blocks draw their second as they begin the
-/// first.
+/// needless for two tickets to each worker, since a block that has its multiprocessor to itself can
+/// as well take every n-th.
 enum class TicketCounter : uint8_t { Dirty, Zeroed, Needless };
 
 /// A kernel that a device has loaded. On a GPU its code stays for the life of the process, since a

@@ -38,7 +38,8 @@ public:
 
   void launch(ArgumentBlock &block, const kiln_launch_options &options,
               TicketCounter counter = TicketCounter::Dirty) const {
-    function->launch(block, options, counter);
+    const bool mustCount = counter == TicketCounter::Needless && kernel.sharesMultiprocessor;
+    function->launch(block, options, mustCount ? TicketCounter::Dirty : counter);
   }
 
 private:

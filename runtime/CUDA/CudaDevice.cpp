@@ -105,9 +105,8 @@ public:
       encoder.encode(block);
     if (kernel.ticketCounterOffset >= 0) {
       const auto counter = std::bit_cast<Address>(checkedWorkspace(options, workspaceBytes()));
-      const bool isUsed = state != TicketCounter::Needless || kernel.sharesMultiprocessor;
-      block.put(kernel.ticketCounterOffset, isUsed ? counter : 0);
-      if (isUsed && state != TicketCounter::Zeroed)
+      block.put(kernel.ticketCounterOffset, state == TicketCounter::Needless ? 0 : counter);
+      if (state == TicketCounter::Dirty)
         driver().fillWords(counter, 0, 1, options.stream);
     }
     void *parameter = block.at(0);

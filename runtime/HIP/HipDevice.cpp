@@ -49,7 +49,7 @@ public:
     if (kernel.ticketCounterOffset >= 0) {
       void *counter = checkedWorkspace(options, workspaceBytes());
       block.put(kernel.ticketCounterOffset, counter);
-      if (state != TicketCounter::Zeroed)
+      if (state == TicketCounter::Dirty)
         driver().fillWords(counter, 0, 1, options.stream);
     }
     void *parameter = block.at(0);
