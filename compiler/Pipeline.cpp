@@ -31,10 +31,16 @@ static void skipMaskedWork(OpPassManager &kernels) {
   tidy(kernels);
 }
 
+static void saveIndexWork(OpPassManager &kernels) {
+  kernels.addPass(createBypassGathers());
+  kernels.addPass(createFactorBitMasks());
+}
+
 static void layOut(OpPassManager &kernels) {
   tidy(kernels); // What now goes through rings needs no layout.
   kernels.addPass(createAssignLayouts());
   kernels.addPass(createDeferSums()); // Needs layouts, and loops that are still whole.
+  tidy(kernels); // A dead sum across warps would still pass through shared memory.
   kernels.addPass(createReduceAcrossWarps());
 }
 
@@ -48,7 +54,7 @@ static void convertLanesToLLVM(OpPassManager &pm) {
 
 static void lowerForHopper(OpPassManager &pm) {
   OpPassManager &kernels = pm.nest<func::FuncOp>();
-  kernels.addPass(createFactorBitMasks());
+  saveIndexWork(kernels);
   kernels.addPass(hopper::createFeedDots());
   kernels.addPass(hopper::createUseBulkStores());
   layOut(kernels);
@@ -69,7 +75,7 @@ static void lowerForHopper(OpPassManager &pm) {
 
 static void lowerForLockstep(OpPassManager &pm) {
   OpPassManager &kernels = pm.nest<func::FuncOp>();
-  kernels.addPass(createFactorBitMasks());
+  saveIndexWork(kernels);
   kernels.addPass(lockstep::createFeedDots());
   layOut(kernels);
   tidy(kernels);

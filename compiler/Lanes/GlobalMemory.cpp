@@ -36,6 +36,30 @@ void write(Emitter &e, std::optional<tile::Combiner> combiner, Value value, Int 
   e.machine.combine(sum, value, address, active);
 }
 
+/// Atomics on one address take turns, and a clamped index sends most of a tile to one. So a thread
+/// adds up each run of its elements that share a place, and neighbouring lanes then their last
+/// runs. A target of zero is none.
+void addToPicked(Emitter &e, ValueRange elements, ArrayRef<Int> targets) {
+  Value sum = elements.front();
+  Int target = targets.front();
+  auto joined = [&](Int isShared, Value lone, Value other) -> Value {
+    Value both = tile::combine(e.b, e.b.getLoc(), tile::Combiner::Sum, lone, other);
+    return arith::SelectOp::create(e.b, isShared, both, lone);
+  };
+  for (auto [element, next] : llvm::drop_begin(llvm::zip_equal(elements, targets))) {
+    Int isShared = next.equals(target);
+    write(e, tile::Combiner::Sum, sum, target, !isShared & !target.equals(0));
+    sum = joined(isShared, element, sum);
+    target = next;
+  }
+  for (int step = 1; step < e.machine.lanes; step *= 2) {
+    Int isShared = target.equals(e.machine.exchangeLanes(target, step));
+    sum = joined(isShared, sum, e.machine.exchangeLanes(sum, step));
+    target = (isShared & !(e.lane & step).equals(0)).select(Int(e.b, 0, 64), target);
+  }
+  write(e, tile::Combiner::Sum, sum, target, !target.equals(0));
+}
+
 } // namespace
 
 Place step(Emitter &e, Place from, const tile::Access &access, int axis, Value offset) {
@@ -85,9 +109,15 @@ void lower(Emitter &e, tile::LoadOp op) {
 void lower(Emitter &e, tile::StoreOp op) {
   SmallVector<SpreadAttr> spreads = spreadsOf(op.getValue());
   Int first = e.holdsFirstCopy(spreads);
-  for (auto [element, place] :
-       llvm::zip_equal(e.registers(op.getValue()), locate(e, tile::Access::of(op), spreads)))
-    write(e, op.getCombiner(), element, place.address, place.inside & first);
+  Registers elements = e.registers(op.getValue());
+  SmallVector<Place> places = locate(e, tile::Access::of(op), spreads);
+  if (op.getCombiner() == tile::Combiner::Sum && !op.getPicks().empty())
+    addToPicked(e, elements, llvm::map_to_vector(places, [&](Place place) {
+                  return (place.inside & first).select(place.address, 0);
+                }));
+  else
+    for (auto [element, place] : llvm::zip_equal(elements, places))
+      write(e, op.getCombiner(), element, place.address, place.inside & first);
   // ptxas may branch around such stores. Unless the warp is seen to come together again, it takes
   // the whole ticket loop for divergent, and moves every descriptor out of the uniform registers.
   e.machine.syncWarp();

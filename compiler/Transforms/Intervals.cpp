@@ -13,6 +13,8 @@ namespace {
 
 class Evaluator {
 public:
+  using Bounds = std::optional<Interval>;
+
   /// Within one iteration, where every scalar is at hand.
   explicit Evaluator(ImplicitLocOpBuilder &b) : b(b) {}
 
@@ -25,9 +27,6 @@ public:
     return bound(condition).value_or(Interval{Int(b, 0, 1), Int(b, 1, 1)});
   }
 
-private:
-  using Bounds = std::optional<Interval>;
-
   Bounds bound(Value value) {
     if (auto found = known.find(value); found != known.end())
       return found->second;
@@ -36,6 +35,7 @@ private:
     return bounds;
   }
 
+private:
   Bounds compute(Value value) {
     auto type = dyn_cast<IntegerType>(getElementTypeOrSelf(value));
     if (!type)
@@ -172,6 +172,10 @@ Verdict judgeMask(ImplicitLocOpBuilder &b, Value mask, scf::ForOp loop, Interval
 Verdict judgeMask(ImplicitLocOpBuilder &b, Value mask) {
   Interval truth = Evaluator(b).truth(mask);
   return {.all = truth.low, .any = truth.high};
+}
+
+std::optional<Interval> boundsOf(ImplicitLocOpBuilder &b, Value integers) {
+  return Evaluator(b).bound(integers);
 }
 
 } // namespace kiln

@@ -28,4 +28,7 @@ Verdict judgeMask(mlir::ImplicitLocOpBuilder &b, mlir::Value mask, mlir::scf::Fo
 /// The same for the iteration that is running, from any of the scalars that `mask` is made of.
 Verdict judgeMask(mlir::ImplicitLocOpBuilder &b, mlir::Value mask);
 
+/// In the iteration that is running. Nothing if `integers` is made of steps that it cannot follow.
+std::optional<Interval> boundsOf(mlir::ImplicitLocOpBuilder &b, mlir::Value integers);
+
 } // namespace kiln

@@ -31,6 +31,14 @@ def BoundMaskedLoops : KernelPass<"bound-masked-loops"> {
   }];
 }
 
+def BypassGathers : KernelPass<"bypass-gathers"> {
+  let summary = "Branch over a gather in the iterations where all its elements have one place";
+  let description = [{
+    A table that is indexed by a clamped distance gives one number to every tile but those near the
+    diagonal. Intervals say when. Sums into such a table take the same branch.
+  }];
+}
+
 def FactorBitMasks : KernelPass<"factor-bit-masks"> {
   let summary = "Move a constant `&` from `start + arange` onto the `arange`, if `start` is aligned";
   let description = [{
@@ -51,6 +59,9 @@ def AssignLayouts : KernelPass<"assign-layouts"> {
 
 def DeferSums : KernelPass<"defer-sums"> {
   let summary = "Keep running row sums in each thread, and add across threads after the loop";
+  let description = [{
+    A row-wise branch that compares such a sum with a limit goes by the threads' parts too.
+  }];
 }
 
 def ReduceAcrossWarps : KernelPass<"reduce-across-warps"> {
@@ -89,9 +100,9 @@ def TakeTurns : KernelPass<"take-turns"> {
 def SplitRoles : KernelPass<"split-roles"> {
   let summary = "Split a kernel into a dispatcher, loaders, relays and workers";
   let description = [{
-    The dispatcher runs one ticket ahead. It draws the ticket, does the scalar work that follows
-    from it, mails the results unless the ticket can be skipped, and starts the bulk loads that a
-    ticket makes once. Loaders follow the inner loops and fill the other rings, in the order in
+    The dispatcher draws a ticket as the loads of the one before near their end. It does the scalar
+    work that follows from it, mails the results unless the ticket can be skipped, and starts the
+    bulk loads that a ticket makes once. Loaders follow the inner loops and fill the other rings, in the order in
     which the workers acquire them, so that none can wait for another in a circle. Relays follow
     them too, if any ring is staged. The workers do the rest.
   }];

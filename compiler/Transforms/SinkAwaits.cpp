@@ -10,7 +10,7 @@ namespace kiln {
 
 namespace {
 
-/// Whether `value` is a result of `op`, or of a branch that may hand one on.
+/// Whether `value` is a result of `op`, or of a branch that hands one on when not taken.
 bool comesFrom(Value value, Operation *op) {
   auto branch = value.getDefiningOp<scf::IfOp>();
   return value.getDefiningOp() == op ||

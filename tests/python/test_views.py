@@ -120,6 +120,18 @@ def test_gathers_and_scatters(device, columns):
     assert_holds(marks, 7 * (hits > 0))
 
 
+@pytest.mark.parametrize(("low", "high"), [(0, 40), (7, 7), (-3, 50), (LEAST, MOST)])
+def test_a_clamped_distance_as_an_index(device, low, high):
+    x, table = whole(128, 500, device=device, limit=100), whole(41, device=device, limit=1000)
+    shifted, sums = Guarded(x.shape, float32, device), Guarded(table.shape, float32, device)
+    load("clamped")(x, table, low, high, shifted.tensor, sums.tensor.zero_())
+
+    rows, cols = (torch.arange(size, device=device) for size in x.shape)
+    distance = (cols - rows[:, None] - 200).clamp(low, high)
+    assert_holds(shifted, x + take(table, distance))
+    assert_holds(sums, add_at(x.new_zeros(1, 41), rows[0], distance, x)[0])
+
+
 LAYOUTS = {
     "unaligned": lambda x: x[:150, 1:46],
     "transposed": lambda x: x[:45, :150].T,

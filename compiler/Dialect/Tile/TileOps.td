@@ -171,10 +171,10 @@ def Tile_TicketsOp : Tile_Op<"tickets", [RecursiveMemoryEffects, SingleBlock, No
 def Tile_AnyRowOp : Tile_Op<"any_row", [Pure]> {
   let summary = "the condition of a row-wise `scf.if`";
   let description = [{
-    True for every row where `rows` is, and for whichever other rows the target groups with one.
+    True for every row where `rows` is, or has a column that is, and maybe for others.
     The branches hold only arithmetic within rows, and yield only tiles of that many rows.
   }];
-  let arguments = (ins 1DTensorOf<[I1]>:$rows);
+  let arguments = (ins TensorOf<[I1]>:$rows);
   let results = (outs I1:$result);
   let assemblyFormat = "$rows attr-dict `:` type($rows)";
 }
