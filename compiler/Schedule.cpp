@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kMaxWarpgroups = 4;
 constexpr int kMaxRingDepth = 8;
+constexpr int kMaxCount = 256;
 
 bool isIntegerIn(const json &value, int low, int high) {
   return value.is_number_integer() && value >= low && value <= high;
@@ -22,7 +23,7 @@ public:
 
   LogicalResult apply(const std::string &key, const json &value) {
     if (key == "warpgroups")
-      return setWarpgroups(value);
+      return setCount(key, value, pipe::kWarpgroupsAttr, 1, kMaxWarpgroups);
     if (key == "split_columns")
       return setFlag(key, value, pipe::kSplitColumnsAttr);
     if (key == "producer_registers")
@@ -39,11 +40,13 @@ public:
       return setFlag(key, value, pipe::kTurnsAttr);
     if (key == "strided_tickets")
       return setFlag(key, value, pipe::kStridedTicketsAttr);
-    if (key == "late_tickets")
-      return setFlag(key, value, pipe::kLateTicketsAttr);
-    return refuse(key)
-           << "is not one of warpgroups, split_columns, producer_registers, rings, "
-              "in_registers, read_once, dot_stages, turns, strided_tickets and late_tickets";
+    if (key == "ticket_lead")
+      return setCount(key, value, pipe::kTicketLeadAttr, 0, kMaxCount);
+    if (key == "head_start")
+      return setCount(key, value, pipe::kHeadStartAttr, 0, kMaxCount);
+    return refuse(key) << "is not one of warpgroups, split_columns, producer_registers, rings, "
+                          "in_registers, read_once, dot_stages, turns, head_start, strided_tickets "
+                          "and ticket_lead";
   }
 
 private:
@@ -78,10 +81,10 @@ private:
     return success();
   }
 
-  LogicalResult setWarpgroups(const json &count) {
-    if (!isIntegerIn(count, 1, kMaxWarpgroups))
-      return refuse("warpgroups") << "must be 1 to " << kMaxWarpgroups << ", not " << count.dump();
-    setOnKernels(pipe::kWarpgroupsAttr, b.getI32IntegerAttr(count));
+  LogicalResult setCount(StringRef key, const json &count, StringRef name, int low, int high) {
+    if (!isIntegerIn(count, low, high))
+      return refuse(key) << "must be " << low << " to " << high << ", not " << count.dump();
+    setOnKernels(name, b.getI32IntegerAttr(count));
     return success();
   }
 

@@ -19,6 +19,10 @@ namespace {
 /// The producers' warpgroup has these warps for loaders and relays, and one for the dispatcher.
 constexpr size_t kSpareWarps = 3;
 
+/// A ticket that is drawn sooner may wait while another block stands idle. One that is drawn later
+/// may not be loaded in time.
+constexpr int kTicketLead = 4;
+
 Value stagingOf(FetchOp fetch) { return fetch.getRing().getDefiningOp<RingOp>().getStaging(); }
 
 void fill(ImplicitLocOpBuilder &b, FetchOp fetch) {
@@ -91,8 +95,8 @@ public:
 
     b.setInsertionPoint(kernel.front().getTerminator());
     mailbox = MailboxOp::create(b, b.getType<MailboxType>(), 1 + message.size(), nullptr);
-    if (kernel->hasAttr(kLateTicketsAttr) && loaders > 0)
-      loaded = MailboxOp::create(b, b.getType<MailboxType>(), 0, nullptr);
+    if (loaders > 0)
+      nearlyDone = MailboxOp::create(b, b.getType<MailboxType>(), 0, nullptr);
     addRole("dispatcher", /*workers=*/false, [&](RoleOp role, IRMapping &map) {
       keepOnlyFetches(role, [&](FetchOp fetch) { return !loaderOf.contains(fetch.getRing()); });
       dispatch(map);
@@ -102,11 +106,8 @@ public:
         keepOnlyFetches(role, [&](FetchOp fetch) {
           return loaderOf.lookup_or(fetch.getRing(), kSpareWarps) == loader;
         });
-        if (loaded && loader == 0) {
-          b.setInsertionPointToEnd(
-              cast<tile::TicketsOp>(map.lookup(tickets.getOperation())).getBody());
-          SendOp::create(b, loaded, ValueRange());
-        }
+        if (loader == 0)
+          askForMore(cast<tile::TicketsOp>(map.lookup(tickets.getOperation())));
         follow(map);
       });
     for (int part = 0; part < relays; ++part)
@@ -211,20 +212,42 @@ private:
     SmallVector<Value> sent{Int(b, 1, 1)};
     for (Value value : message)
       sent.push_back(map.lookup(value));
-    Operation *send = SendOp::create(b, mailbox, sent);
+    Operation *drain = DrainOp::create(b, mailbox);
+    SendOp::create(b, mailbox, sent);
 
-    // A ticket drawn any sooner might wait here while another block stands idle.
     b.setInsertionPointToEnd(copy.getBody());
-    DrainOp::create(b, mailbox);
-    if (loaded)
-      ReceiveOp::create(b, TypeRange(), loaded);
+    if (nearlyDone)
+      ReceiveOp::create(b, TypeRange(), nearlyDone);
     for (Value needed : needs)
       if (needed.getParentBlock() != tickets.getBody() ||
           dispatched.contains(needed.getDefiningOp()))
-        guardTheRest(send, map.lookupOrDefault(needed));
+        guardTheRest(drain, map.lookupOrDefault(needed));
 
     b.setInsertionPointAfter(drawInALoop(copy));
+    DrainOp::create(b, mailbox);
     SendOp::create(b, mailbox, Value(Int(b, 0, 1)));
+  }
+
+  /// Has a loader tell the dispatcher when only the lead is left of its last loop, or else when it
+  /// is done.
+  void askForMore(tile::TicketsOp copy) {
+    auto given = kernel->getAttrOfType<IntegerAttr>(kTicketLeadAttr);
+    int64_t lead = given ? given.getInt() : kTicketLead;
+    auto inLoops = llvm::filter_to_vector(collect<FillOp>(copy), [](FillOp fill) {
+      return fill->getParentOfType<scf::ForOp>() != nullptr;
+    });
+    if (lead > 0 && !inLoops.empty()) {
+      auto loop = inLoops.back()->getParentOfType<scf::ForOp>();
+      b.setInsertionPointToStart(loop.getBody());
+      Int isNear(b, 1, 1);
+      for (int64_t steps = lead; loop; steps = 1, loop = loop->getParentOfType<scf::ForOp>())
+        isNear = isNear & (Int(b, loop.getUpperBound()) - loop.getInductionVar() <=
+                           Int(b, loop.getStep()) * steps);
+      b.setInsertionPointToStart(scf::IfOp::create(b, isNear).thenBlock());
+      ReplyOp::create(b, nearlyDone, mailbox);
+    }
+    b.setInsertionPointToEnd(copy.getBody());
+    ReplyOp::create(b, nearlyDone, mailbox);
   }
 
   /// Turns a role's copy of the ticket loop into one that runs once for each message.
@@ -259,7 +282,7 @@ private:
   SmallVector<Value> needs;         ///< A ticket for which one of these is false can be left out.
   DenseMap<Value, size_t> loaderOf; ///< By ring.
   Value mailbox;
-  Value loaded; ///< For late tickets: where the first loader says that it has finished one.
+  Value nearlyDone; ///< Where the first loader asks for the next ticket.
 };
 
 struct SplitRoles : impl::SplitRolesBase<SplitRoles> {

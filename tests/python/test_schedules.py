@@ -41,8 +41,8 @@ def attend(q, k, v, causal, **choices):
         (64, 128, 64, {"dot_stages": [0, 1], "turns": True, **rings(1, "q", "k", "v")}),
         (64, 128, 64, {"dot_stages": [1, 0]}),
         (128, 64, 64, {"split_columns": True}),
-        (128, 64, 128, {"late_tickets": True, "read_once": ["k", "v"]}),
-        (64, 128, 64, {"late_tickets": True, "dot_stages": [0, 1], **rings(1, "q", "k", "v")}),
+        (128, 64, 128, {"ticket_lead": 0, "read_once": ["k", "v"]}),
+        (64, 128, 64, {"ticket_lead": 0, "dot_stages": [0, 1], **rings(1, "q", "k", "v")}),
         (256, 128, 80, rings(2, "k", "v")),  # No room left to stage the output.
     ],
 )

@@ -48,8 +48,10 @@ constexpr llvm::StringLiteral kProducerRegistersAttr = "pipe.producer_registers"
 constexpr llvm::StringLiteral kSplitColumnsAttr = "pipe.split_columns";
 constexpr llvm::StringLiteral kTurnsAttr = "pipe.turns";
 constexpr llvm::StringLiteral kStridedTicketsAttr = "pipe.strided_tickets";
-/// A block draws its next ticket only when the loads of the present one have all started.
-constexpr llvm::StringLiteral kLateTicketsAttr = "pipe.late_tickets";
+/// A block draws its next ticket when this many steps of the present one are still to be loaded.
+constexpr llvm::StringLiteral kTicketLeadAttr = "pipe.ticket_lead";
+/// How many elements of a tile each thread computes under a dot, before it waits for that to end.
+constexpr llvm::StringLiteral kHeadStartAttr = "pipe.head_start";
 /// Three patterns: the rows and the columns of the matrix instruction's accumulator, and the rows
 /// of a tile as the threads that fill a ring take them.
 constexpr llvm::StringLiteral kFragmentAttr = "pipe.fragment";

@@ -63,6 +63,12 @@ def Pipe_ReceiveOp : Pipe_Op<"receive"> {
   let assemblyFormat = "$mailbox attr-dict (`:` type($message)^)?";
 }
 
+def Pipe_ReplyOp : Pipe_Op<"reply"> {
+  let summary = "sends an empty message, once for each that this role has received from `to`";
+  let arguments = (ins Pipe_Mailbox:$mailbox, Pipe_Mailbox:$to);
+  let assemblyFormat = "$mailbox `to` $to attr-dict";
+}
+
 def Pipe_DrainOp : Pipe_Op<"drain"> {
   let summary = "waits until every receiver has the last message";
   let arguments = (ins Pipe_Mailbox:$mailbox);

@@ -1,5 +1,5 @@
 // RUN: kiln-opt %s --split-roles --canonicalize | FileCheck %s
-// RUN: sed '/^func.func @kernel/s/{$/attributes {pipe.late_tickets} {/' %s \
+// RUN: sed '/^func.func @kernel/s/{$/attributes {pipe.ticket_lead = 0} {/' %s \
 // RUN:   | kiln-opt --split-roles --canonicalize | FileCheck %s --check-prefix LATE
 
 !half = tensor<64x64xf16>
@@ -12,22 +12,31 @@
 // CHECK:      %[[ONCE:.*]] = pipe.ring depth 1
 // CHECK:      %[[OFTEN:.*]] = pipe.ring depth 2
 // CHECK:      %[[MAILBOX:.*]] = pipe.mailbox 2
+// CHECK:      %[[REPLIES:.*]] = pipe.mailbox 0
 
 // CHECK:      pipe.role "dispatcher" {
 // CHECK:        ^bb0(%[[TICKET:.*]]: i32):
 // CHECK-NEXT:     %[[ROW:.*]] = arith.divsi %[[TICKET]]
+// CHECK-NEXT:     pipe.drain %[[MAILBOX]]
 // CHECK-NEXT:     pipe.send %[[MAILBOX]], %true, %[[ROW]]
 // CHECK-NEXT:     pipe.fill %[[ONCE]]
-// CHECK-NEXT:     pipe.drain %[[MAILBOX]]
+// CHECK-NEXT:     pipe.receive %[[REPLIES]]
 // CHECK-NEXT:     pipe.next_ticket after %[[TICKET]]
-// CHECK:        pipe.send %[[MAILBOX]], %false
+// CHECK:        pipe.drain %[[MAILBOX]]
+// CHECK-NEXT:   pipe.send %[[MAILBOX]], %false
 
 // CHECK:      pipe.role "loader" {
 // CHECK:          pipe.receive %[[MAILBOX]] : i1, i32
 // CHECK:        ^bb0(%[[ROW:.*]]: i32):
-// CHECK-NEXT:     scf.for %{{.*}} to %[[ROW]] step %{{[^ ]*}} : i32 {
+// CHECK-NEXT:     scf.for %[[I:[^ ]*]] = %{{.*}} to %[[ROW]] step %{{[^ ]*}} : i32 {
+// CHECK-NEXT:       %[[LEFT:.*]] = arith.subi %[[ROW]], %[[I]]
+// CHECK-NEXT:       %[[NEAR:.*]] = arith.cmpi sle, %[[LEFT]], %c4_i32
+// CHECK-NEXT:       scf.if %[[NEAR]] {
+// CHECK-NEXT:         pipe.reply %[[REPLIES]] to %[[MAILBOX]]
+// CHECK-NEXT:       }
 // CHECK-NEXT:       pipe.fill %[[OFTEN]]
 // CHECK-NEXT:     }
+// CHECK-NEXT:     pipe.reply %[[REPLIES]] to %[[MAILBOX]]
 
 // CHECK:      pipe.role "workers" workers {
 // CHECK:          pipe.receive %[[MAILBOX]] : i1, i32
@@ -62,8 +71,9 @@ func.func @kernel(%v: !view, %out: !tile.view<f32, 2>, %n: i32) {
 // CHECK:      pipe.role "dispatcher" {
 // CHECK:        %[[NEEDED:.*]] = arith.cmpi ne
 // CHECK-NEXT:   scf.if %[[NEEDED]] {
-// CHECK-NEXT:     pipe.send
 // CHECK-NEXT:     pipe.drain
+// CHECK-NEXT:     pipe.send
+// CHECK-NEXT:     pipe.receive
 // CHECK-NEXT:   }
 // CHECK-NEXT:   pipe.next_ticket after
 // CHECK:      pipe.role "loader" {
@@ -102,7 +112,7 @@ func.func @gathers(%v: !view, %ids: !tile.view<i32, 1>, %out: !tile.view<f32, 2>
 // CHECK:      %[[RING:.*]] = pipe.ring {{.*}}via
 // CHECK:      pipe.role "loader" {
 // CHECK:        scf.for
-// CHECK-NEXT:     pipe.fill
+// CHECK:          pipe.fill
 // CHECK:        scf.for
 // CHECK-NEXT:     pipe.relay %[[RING]] part 0
 // CHECK:        scf.for
@@ -128,11 +138,8 @@ func.func @staged(%v: !tile.view<f8E4M3FN, 2>, %out: !tile.view<f32, 2>, %x: !na
   return
 }
 
-// LATE:      %[[LOADED:.*]] = pipe.mailbox 0
-// LATE:      pipe.role "dispatcher"
-// LATE:        pipe.receive %[[LOADED]]
-// LATE-NEXT:   pipe.next_ticket after
 // LATE:      pipe.role "loader"
-// LATE:          pipe.fill
+// LATE:        scf.for
+// LATE-NEXT:     pipe.fill
 // LATE-NEXT:   }
-// LATE-NEXT:   pipe.send %[[LOADED]]
+// LATE-NEXT:   pipe.reply

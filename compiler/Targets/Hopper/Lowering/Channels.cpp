@@ -167,6 +167,16 @@ void lower(Emitter &e, ReceiveOp op) {
   mailbox.advance();
 }
 
+void lower(Emitter &e, ReplyOp op) {
+  Channel replies(e, op.getMailbox().getDefiningOp<MailboxOp>());
+  Channel::Slot slot = replies.current();
+  Int received = Channel(e, op.getTo().getDefiningOp<MailboxOp>()).current().parity;
+  emitIf(e, !slot.parity.equals(received), [&] {
+    arrive(e.b, slot.full);
+    replies.advance();
+  });
+}
+
 void lower(Emitter &e, DrainOp op) {
   Channel(e, op.getMailbox().getDefiningOp<MailboxOp>()).awaitEmpty();
 }

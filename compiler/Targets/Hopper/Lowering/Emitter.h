@@ -59,7 +59,7 @@ void transposeBytes(Emitter &e, mlir::RankedTensorType tile, Int from, Int to, i
 
 // Tma.cpp
 void lower(Emitter &e, pipe::BulkStoreOp op);
-/// Whether `op` is a fill of picked rows in a loop, whose warp must not wait for them to arrive.
+/// Whether `op` is a fill of picked rows, whose warp does not wait for them to arrive.
 bool isStreamedGather(mlir::Operation *op);
 /// Copies a fill's tile to `address`, and arrives at `barrier` once it is there.
 void fillSlot(Emitter &e, pipe::FillOp op, Int address, Int barrier);
@@ -73,6 +73,7 @@ void lower(Emitter &e, pipe::ReleaseOp op);
 void lower(Emitter &e, pipe::MailboxOp op);
 void lower(Emitter &e, pipe::SendOp op);
 void lower(Emitter &e, pipe::ReceiveOp op);
+void lower(Emitter &e, pipe::ReplyOp op);
 void lower(Emitter &e, pipe::DrainOp op);
 
 // Roles.cpp

@@ -15,8 +15,8 @@ namespace kiln::hopper {
 void Emitter::lowerOp(Operation *op) {
   TypeSwitch<Operation *>(op)
       .Case<ShareOp, ReadOp, BulkStoreOp, RingOp, FillOp, RelayOp, AcquireOp, ReleaseOp, MailboxOp,
-            SendOp, ReceiveOp, DrainOp, NextTicketOp, BarrierOp, TakeTurnOp, PassTurnOp, MmaOp,
-            AwaitOp>([&](auto typed) { lower(*this, typed); })
+            SendOp, ReceiveOp, ReplyOp, DrainOp, NextTicketOp, BarrierOp, TakeTurnOp, PassTurnOp,
+            MmaOp, AwaitOp>([&](auto typed) { lower(*this, typed); })
       .Case([&](tile::StoreOp store) {
         llvm::SaveAndRestore fresh(lane, freshLane(b));
         lanes::lower(*this, store);

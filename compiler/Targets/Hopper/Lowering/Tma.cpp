@@ -165,7 +165,7 @@ private:
 
 bool isStreamedGather(Operation *op) {
   auto fill = dyn_cast<FillOp>(op);
-  return fill && fill.getBulk() && !fill.getPicks().empty() && fill->getParentOfType<scf::ForOp>();
+  return fill && fill.getBulk() && !fill.getPicks().empty();
 }
 
 void fillSlot(Emitter &e, FillOp op, Int address, Int barrier) {
@@ -182,7 +182,8 @@ void fillSlot(Emitter &e, FillOp op, Int address, Int barrier) {
     e.machine.syncWarp();
     arrive(e.b, barrier);
   };
-  if (!op.getBulk() || (!access.picks.empty() && !isStreamedGather(op)))
+  // Rows that are picked once for a ticket are seldom runs.
+  if (!op.getBulk() || (!access.picks.empty() && !op->getParentOfType<scf::ForOp>()))
     return byWarp();
 
   bool slides = access.picks.empty() && !access.bounds.empty() && access.indices.size() < kMostAxes;
