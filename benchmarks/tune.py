@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import re
+import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -15,6 +16,7 @@ from typing import Any
 import torch
 
 import kiln
+from benchmarks.timing import Burst
 from benchmarks.workloads import (
     WORKLOADS,
     Attention,
@@ -25,7 +27,8 @@ from benchmarks.workloads import (
     timer_for,
 )
 
-BURST_SECONDS = 0.004  # A search times thousands, and so takes no rests either.
+# A search times thousands of bursts. With no rest between them the card's clocks would wander.
+BURST_SECONDS, REST_SECONDS = 0.004, 0.015
 
 Turn = AbstractContextManager[object]
 ALONE = nullcontext()
@@ -44,6 +47,11 @@ def family_of(workload: Workload) -> object:
         case Decode():
             return "latent"
     return None
+
+
+def rested(burst: Burst) -> float:
+    time.sleep(REST_SECONDS)
+    return burst()
 
 
 def tune(
@@ -73,7 +81,7 @@ def tune(
                 timer.make_burst(call, count)
                 for timer, call, count in zip(timers, calls, counts, strict=True)
             )
-            return geometric_mean(median(burst() for _ in range(bursts)) for burst in made)
+            return geometric_mean(median(rested(burst) for _ in range(bursts)) for burst in made)
 
     return kiln.tune(trial, rounds=rounds, jobs=jobs)
 

@@ -78,16 +78,18 @@ def main() -> None:
     functorch_config.donated_buffer = False  # So that a graph can be kept.
     shape = BATCH, TOKENS, HEADS, HEAD_DIM
     inputs = [torch.randn(shape, dtype=torch.bfloat16, requires_grad=True) for _ in "qkv"]
-    attend = partial(kiln.attention, *inputs)
 
     print(f"Kiln / FlexAttention, on {torch.cuda.get_device_name()}")
-    ratios = [
-        race(name, partial(attend, **mods), flex(inputs, mods), inputs + learned)
-        for name, (mods, learned) in examples().items()
-    ]
+    ratios = []
+    for name, (mods, learned) in examples().items():
+        # Flex takes so long over a table's gradient that one sequence must do.
+        own = [x[:1].detach().requires_grad_() for x in inputs] if learned else inputs
+        ours = partial(kiln.attention, *own, **mods)
+        ratios.append(race(name, ours, flex(own, mods), own + learned))
     forward, backward = map(geometric_mean, zip(*ratios, strict=True))
     print(f"Over FlexAttention: {forward:.2f} forward, {backward:.2f} backward")
 
+    attend = partial(kiln.attention, *inputs)
     written = partial(attend, mask_mod=lambda b, h, q, kv: kv <= q)
     race("A user's causal mask / the built-in", written, partial(attend, causal=True), inputs)
 

@@ -23,10 +23,10 @@ static void tidy(OpPassManager &kernels) {
   kernels.addPass(createCSEPass());
 }
 
-static void skipMaskedWork(OpPassManager &kernels) {
+static void skipMaskedWork(OpPassManager &kernels, bool byWarpgroup) {
   kernels.addPass(createHoistInvariants()); // Intervals start from what is invariant.
   kernels.addPass(createBypassMasks());
-  kernels.addPass(createBoundMaskedLoops());
+  kernels.addPass(createBoundMaskedLoops({.byWarpgroup = byWarpgroup}));
   kernels.addPass(createHoistInvariants());
   tidy(kernels);
 }
@@ -58,6 +58,7 @@ static void lowerForHopper(OpPassManager &pm) {
   kernels.addPass(hopper::createFeedDots());
   kernels.addPass(hopper::createUseBulkStores());
   layOut(kernels);
+  kernels.addPass(createPassHiddenSteps());
   kernels.addPass(createRotateLoops());
   tidy(kernels);
   kernels.addPass(createSinkAwaits());
@@ -106,7 +107,7 @@ static void lowerForCpu(OpPassManager &pm) {
 }
 
 void buildPipeline(OpPassManager &pm, Architecture architecture) {
-  skipMaskedWork(pm.nest<func::FuncOp>());
+  skipMaskedWork(pm.nest<func::FuncOp>(), architecture == Architecture::Hopper);
   switch (architecture) {
   case Architecture::Hopper:
     return lowerForHopper(pm);

@@ -114,8 +114,13 @@ static Object skipUnless(Emitter &e, const Objects &args) {
   const Object &mask = args[0];
   if (!mask.isNumeric() || !e.dtypeOf(mask).isInteger(1))
     e.fail("'skip_unless' needs a bool mask, not {0}", describe(mask));
+  if (!args[1].is<bool>())
+    e.fail("'by_row' must be True or False, not {0}", describe(args[1]));
+  bool byRow = args[1].get<bool>();
   if (identical(mask, true))
     return None{};
+  if (byRow && (!mask.isTile() || mask.shape().size() != 2))
+    e.fail("to skip by row, 'skip_unless' needs a matrix, not {0}", describe(mask));
   if (isa_and_present<tile::TicketsOp>(e.getBlock()->getParentOp())) {
     if (mask.isTile())
       e.fail("to skip a ticket, 'skip_unless' needs a bool scalar, not {0}", describe(mask));
@@ -123,7 +128,7 @@ static Object skipUnless(Emitter &e, const Objects &args) {
   } else {
     Value tile =
         mask.isTile() ? mask.get<Value>() : e.coerce(mask, e.typeWith({1, 1}, e.getI1Type()));
-    tile::SkipUnlessOp::create(e, tile, /*iteration=*/Value());
+    tile::SkipUnlessOp::create(e, tile, /*iteration=*/Value(), byRow);
   }
   return None{};
 }
@@ -160,7 +165,7 @@ static ArrayRef<Builtin> coreBuiltins() {
       {{"range", {"start", "stop", "step"}, {None{}, 1}}, range},
       {{"reversed", {"items"}}, reversed},
       {{"tickets", {"count"}}, tickets},
-      {{"skip_unless", {"mask"}}, skipUnless},
+      {{"skip_unless", {"mask", "by_row"}, {false}}, skipUnless},
       {{"static_assert", {"condition", "message"}}, staticAssert},
   };
   return builtins;

@@ -39,7 +39,6 @@ void bound(tile::SkipUnlessOp skip) {
   Int end = bisect(b, begin, upper, [&](Int n) { return !shows(n, upper - 1); });
   loop.setLowerBound(begin);
   loop.setUpperBound(end);
-  skip.erase();
 
   // A search always ends, so unlike other loops it may leave an outer one that it does not vary in.
   auto isMovable = [&](Operation *op, Region *) {
@@ -53,9 +52,41 @@ void bound(tile::SkipUnlessOp skip) {
         [&](Operation *op, Region *) { op->moveBefore(outer); });
 }
 
+/// Few steps are hidden from one warpgroup alone, so this scans. It leaves the last step to all, so
+/// that a loop is empty for all of them or for none.
+void boundOwnRows(tile::SkipUnlessOp skip) {
+  scf::ForOp loop = skip.getLoop();
+  ImplicitLocOpBuilder b(skip.getLoc(), loop);
+  Type index = b.getI32Type();
+  auto rows = pipe::OwnRowsOp::create(b, index, index, tile::typeOf(skip.getMask()).getDimSize(0));
+  Interval own{{b, rows.getFirst()}, {b, rows.getLast()}};
+  Int last = Int(b, loop.getUpperBound()) - 1;
+  auto scan = scf::WhileOp::create(
+      b, index, loop.getLowerBound(),
+      [&](OpBuilder &, Location, ValueRange at) {
+        Int step(b, at[0]), shows = judgeMask(b, skip.getMask(), loop, {step, step}, own).any;
+        scf::ConditionOp::create(b, (step < last) & !shows, at);
+      },
+      [&](OpBuilder &, Location, ValueRange at) {
+        scf::YieldOp::create(b, Value(Int(b, at[0]) + 1));
+      });
+  loop.setLowerBound(pipe::OwnStartOp::create(b, index, loop.getLowerBound(), scan.getResult(0)));
+}
+
 struct BoundMaskedLoops : impl::BoundMaskedLoopsBase<BoundMaskedLoops> {
+  using Base::Base;
+
   void runOnOperation() override {
-    llvm::for_each(collect<tile::SkipUnlessOp>(getOperation()), bound);
+    auto skips = collect<tile::SkipUnlessOp>(getOperation());
+    for (tile::SkipUnlessOp skip : skips)
+      if (!skip.getByRow())
+        bound(skip);
+    for (tile::SkipUnlessOp skip : skips) {
+      if (skip.getByRow() && byWarpgroup &&
+          !skip.getLoop().getLowerBound().getDefiningOp<pipe::OwnStartOp>())
+        boundOwnRows(skip);
+      skip.erase();
+    }
   }
 };
 

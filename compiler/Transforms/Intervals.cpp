@@ -22,6 +22,10 @@ public:
     known.try_emplace(loop.getInductionVar(), iterations);
   }
 
+  /// Sees only some `rows` of `height`, and leaves to `whole` what does not run down them.
+  Evaluator(Evaluator &whole, Interval rows, int64_t height)
+      : b(whole.b), loop(whole.loop), part(Part{&whole, rows, height}) {}
+
   /// A condition is the interval from "all are true" to "any is true".
   Interval truth(Value condition) {
     return bound(condition).value_or(Interval{Int(b, 0, 1), Int(b, 1, 1)});
@@ -36,10 +40,23 @@ public:
   }
 
 private:
+  struct Part {
+    Evaluator *whole;
+    Interval rows;
+    int64_t height;
+  };
+
+  bool runsDown(Value value) const {
+    return tile::isTile(value) && tile::typeOf(value).getDimSize(0) == part->height &&
+           !value.getDefiningOp<tile::TransposeOp>();
+  }
+
   Bounds compute(Value value) {
     auto type = dyn_cast<IntegerType>(getElementTypeOrSelf(value));
     if (!type)
       return {};
+    if (part && !runsDown(value))
+      return part->whole->bound(value);
     if (APInt constant; matchPattern(value, m_ConstantInt(&constant)))
       return exactly(Int(b, constant.getSExtValue(), type.getWidth()));
     if (!tile::isTile(value) && (!loop || loop.isDefinedOutsideOfLoop(value)))
@@ -48,6 +65,8 @@ private:
     Operation *op = value.getDefiningOp();
     if (!op)
       return {};
+    if (part && isa<tile::ArangeOp>(op))
+      return part->rows;
     if (isa<tile::SplatOp, tile::ExpandOp, tile::BroadcastOp, tile::TransposeOp>(op))
       return bound(op->getOperand(0));
     if (isa<tile::ArangeOp>(op))
@@ -159,13 +178,17 @@ private:
 
   ImplicitLocOpBuilder &b;
   scf::ForOp loop;
+  std::optional<Part> part;
   DenseMap<Value, Bounds> known;
 };
 
 } // namespace
 
-Verdict judgeMask(ImplicitLocOpBuilder &b, Value mask, scf::ForOp loop, Interval iterations) {
-  Interval truth = Evaluator(b, loop, iterations).truth(mask);
+Verdict judgeMask(ImplicitLocOpBuilder &b, Value mask, scf::ForOp loop, Interval iterations,
+                  std::optional<Interval> rows) {
+  Evaluator whole(b, loop, iterations);
+  Interval truth = rows ? Evaluator(whole, *rows, tile::typeOf(mask).getDimSize(0)).truth(mask)
+                        : whole.truth(mask);
   return {.all = truth.low, .any = truth.high};
 }
 

@@ -21,9 +21,10 @@ struct Verdict {
 
 /// Emits scalar code that judges `mask`, a value in `loop`'s body, over a run of its iterations.
 /// It follows sums, products and quotients with a scalar, extremes, magnitudes, choices,
-/// comparisons and logic, and assumes that none of them overflows.
+/// comparisons and logic, and assumes that none of them overflows. Given `rows`, it
+/// judges only those.
 Verdict judgeMask(mlir::ImplicitLocOpBuilder &b, mlir::Value mask, mlir::scf::ForOp loop,
-                  Interval iterations);
+                  Interval iterations, std::optional<Interval> rows = {});
 
 /// The same for the iteration that is running, from any of the scalars that `mask` is made of.
 Verdict judgeMask(mlir::ImplicitLocOpBuilder &b, mlir::Value mask);

@@ -29,6 +29,8 @@ def BoundMaskedLoops : KernelPass<"bound-masked-loops"> {
     Intervals can say that a whole run of iterations is hidden, so two bisections at run time find
     the bounds, and a narrow window never scans the blocks outside it.
   }];
+  let options = [Option<"byWarpgroup", "by-warpgroup", "bool", "false",
+                        "Let each warpgroup start later, where the promise is by row">];
 }
 
 def BypassGathers : KernelPass<"bypass-gathers"> {
@@ -66,6 +68,13 @@ def DeferSums : KernelPass<"defer-sums"> {
 
 def ReduceAcrossWarps : KernelPass<"reduce-across-warps"> {
   let summary = "Fold within each warp, then give every thread all the warps' results to finish with";
+}
+
+def PassHiddenSteps : KernelPass<"pass-hidden-steps"> {
+  let summary = "Have a warpgroup that starts a loop late pass on the slots of the steps before";
+  let description = [{
+    If warpgroups must meet within the loop, they all start together after all.
+  }];
 }
 
 def RotateLoops : KernelPass<"rotate-loops"> {

@@ -47,6 +47,8 @@ bool isScalarWork(Operation *root) {
 /// to drop.
 void keepOnlyFetches(RoleOp role, function_ref<bool(FetchOp)> serves,
                      function_ref<void(ImplicitLocOpBuilder &, FetchOp)> serve = fill) {
+  for (auto start : collect<OwnStartOp>(role))
+    start.replaceAllUsesWith(start.getCommon());
   Recipe picking;
   for (auto fetch : collect<FetchOp>(role))
     if (serves(fetch))
@@ -120,6 +122,8 @@ public:
         follow(map);
       });
     addRole("workers", /*workers=*/true, [&](RoleOp role, IRMapping &map) {
+      for (auto start : collect<OwnStartOp>(role))
+        start.replaceAllUsesWith(start.getOwn());
       for (auto fetch : collect<FetchOp>(role)) {
         ImplicitLocOpBuilder here(fetch.getLoc(), fetch);
         fetch.replaceAllUsesWith(

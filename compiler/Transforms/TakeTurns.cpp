@@ -28,9 +28,15 @@ struct TakeTurns : impl::TakeTurnsBase<TakeTurns> {
   void runOnOperation() override {
     if (!getOperation()->hasAttr(kTurnsAttr) || warpgroupsOf(getOperation()) == 1)
       return;
-    for (auto loop : collect<scf::ForOp>(getOperation()))
+    for (auto loop : collect<scf::ForOp>(getOperation())) {
       if (auto dots = loop.getOps<MmaOp>(); !dots.empty())
         bracket(*dots.begin());
+      if (loop->hasAttr(kPassingAttr)) {
+        auto b = ImplicitLocOpBuilder::atBlockTerminator(loop.getLoc(), loop.getBody());
+        TakeTurnOp::create(b);
+        PassTurnOp::create(b);
+      }
+    }
   }
 };
 

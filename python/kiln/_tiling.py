@@ -34,7 +34,8 @@ def choose_tiling(problem: Problem, stats: bool, block_mask: int) -> Tiling:
     if setting("batch_invariant"):
         return Tiling(setting("pack_gqa", heads > kv_heads), True, SPLITS["invariant"], least)
     if not split:
-        return Tiling(setting("pack_gqa", folding_pays(tokens, heads, kv_heads)), split_keys=least)
+        pays = folding_pays(tokens, heads, kv_heads, is_mean=is_packed)
+        return Tiling(setting("pack_gqa", pays), split_keys=least)
 
     fold = setting("pack_gqa", heads > kv_heads)
     longest = setting("max_seqlen_q", 2 * tokens - 1) if is_packed else tokens
@@ -42,10 +43,14 @@ def choose_tiling(problem: Problem, stats: bool, block_mask: int) -> Tiling:
     return Tiling(fold, few, SPLITS["balanced"], least)
 
 
-def folding_pays(tokens: int, heads: int, kv_heads: int) -> bool:
+def folding_pays(tokens: int, heads: int, kv_heads: int, is_mean: bool) -> bool:
     """Whether tiles would be much fuller if the heads of a group shared them."""
     if tokens >= _MANY_TOKENS or kv_heads in (0, heads):
         return False
+
+    def tiles(rows: int) -> float:
+        """Among sequences of all lengths, the last tile is half empty."""
+        return max(rows / _TILE_ROWS + 0.5, 1) if is_mean else -(-rows // _TILE_ROWS)
+
     group = heads // kv_heads
-    folded, apart = -(-tokens * group // _TILE_ROWS), -(-tokens // _TILE_ROWS) * group
-    return folded < 0.85 * apart
+    return tiles(tokens * group) < 0.85 * tiles(tokens) * group

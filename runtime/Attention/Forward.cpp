@@ -30,6 +30,8 @@ std::vector<Module> ForwardPlan::modules(const Recipe &recipe) {
   // Such plans promise one another's bits, so none may have tiles of its own.
   const bool isInvariant = options.splits == KILN_SPLITS_INVARIANT ||
                            (options.splits == KILN_SPLITS_NONE && options.few_rows);
+  if (isInvariant)
+    constants["INVARIANT"] = true;
   std::vector<Module> modules{{"attention_forward", constants, recipe.mods, !isInvariant}};
   if (options.block_mask == KILN_BLOCK_MASK_BUILT)
     modules.push_back(blockMaskBuilder(recipe, Listed::Keys));

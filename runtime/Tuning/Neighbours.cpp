@@ -64,6 +64,8 @@ public:
       set("warpgroups", count);
     for (const int count : {24, 32, 40, 56})
       set("producer_registers", count);
+    for (const int count : {0, 16, 32, 48})
+      set("head_start", count);
   }
 
   void varyView(const std::string &view) {

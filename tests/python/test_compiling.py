@@ -62,6 +62,7 @@ def test_numbers_compile_nothing_and_offsets_plan_nothing(device):
         (300, (4, 4), {"pack_gqa": True}, True),
         (300, (4, 2), {"cu_seqlens_q": 1}, False),
         (300, (4, 2), {"cu_seqlens_q": 30}, True),
+        (1280, (8, 2), {"cu_seqlens_q": 10}, True),  # Their mean fills a tile, but few of them do.
     ],
 )
 def test_heads_are_folded_where_that_fills_tiles(monkeypatch, tokens, heads, options, folds):

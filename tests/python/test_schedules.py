@@ -43,6 +43,8 @@ def attend(q, k, v, causal, **choices):
         (128, 64, 64, {"split_columns": True}),
         (128, 64, 128, {"ticket_lead": 0, "read_once": ["k", "v"]}),
         (64, 128, 64, {"ticket_lead": 0, "dot_stages": [0, 1], **rings(1, "q", "k", "v")}),
+        (128, 128, 128, {"dot_stages": [0, 1], "head_start": 7, "ticket_lead": 256}),
+        (64, 128, 32, {"dot_stages": [0, 1], "head_start": 256, "in_registers": ["q"]}),
         (256, 128, 80, rings(2, "k", "v")),  # No room left to stage the output.
     ],
 )
@@ -53,6 +55,27 @@ def test_attention(device, causal, head_dim, block_q, block_k, schedule):
         sizes["SPECULATE"] = False  # It reduces rows inside a row-wise branch.
     results = attend(*inputs, causal, schedule=schedule, **sizes)
     assert_accurate(*results, *inputs, causal=causal)
+
+
+@pytest.mark.parametrize(
+    ("block_q", "block_k", "schedule"),
+    [
+        (192, 128, {"dot_stages": [0, 1], "turns": True}),
+        (192, 16, {"dot_stages": [0, 1], "turns": True, **rings(1, "q", "k", "v")}),
+        (256, 32, {"turns": True}),
+        (128, 64, {}),
+        (64, 128, {"split_columns": True}),  # Its warpgroups meet, so none skips.
+    ],
+)
+def test_warpgroups_that_skip_blocks_give_the_same_bits(device, causal, block_q, block_k, schedule):
+    head_dim = 128 if "split_columns" in schedule else 64
+    inputs = draw(device, 401, 333, batch=41 if device == "cuda" else 1, head_dim=head_dim)
+    sizes = {"BLOCK_Q": block_q, "BLOCK_K": block_k, "SPECULATE": False}
+    skipping, plain = (
+        attend(*inputs, causal, schedule=schedule, SKIP_ROWS=skips, **sizes)
+        for skips in (True, False)
+    )
+    assert all(map(torch.equal, skipping, plain))
 
 
 @pytest.mark.parametrize("rise", [0, 4, 12, 30, 50, 200, -200, 1000])

@@ -50,7 +50,7 @@ constexpr llvm::StringLiteral kTurnsAttr = "pipe.turns";
 constexpr llvm::StringLiteral kStridedTicketsAttr = "pipe.strided_tickets";
 /// A block draws its next ticket when this many steps of the present one are still to be loaded.
 constexpr llvm::StringLiteral kTicketLeadAttr = "pipe.ticket_lead";
-/// How many elements of a tile each thread computes under a dot, before it waits for that to end.
+/// How many exponentials each thread takes under a dot of stage 1, before it waits for that to end.
 constexpr llvm::StringLiteral kHeadStartAttr = "pipe.head_start";
 /// Three patterns: the rows and the columns of the matrix instruction's accumulator, and the rows
 /// of a tile as the threads that fill a ring take them.
@@ -63,6 +63,9 @@ constexpr llvm::StringLiteral kDepthAttr = "pipe.depth";
 constexpr llvm::StringLiteral kInRegistersAttr = "pipe.in_registers";
 /// On a view argument: what is loaded of it will not be loaded again, so caches may drop it first.
 constexpr llvm::StringLiteral kReadOnceAttr = "pipe.read_once";
+
+/// On a loop: it only passes slots on, in the steps that other warpgroups have work in.
+constexpr llvm::StringLiteral kPassingAttr = "pipe.passing";
 
 /// On a lowered op: the matrix instruction that it will become, if its name does not say.
 constexpr llvm::StringLiteral kInstructionAttr = "kiln.instruction";

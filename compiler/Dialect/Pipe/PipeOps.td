@@ -25,6 +25,20 @@ def Pipe_NextTicketOp : Pipe_Op<"next_ticket"> {
   let assemblyFormat = "(`after` $previous^)? attr-dict";
 }
 
+def Pipe_OwnRowsOp : Pipe_Op<"own_rows", [Pure]> {
+  let summary = "the first and the last of a tile's `rows` that this warpgroup holds";
+  let arguments = (ins I32Attr:$rows);
+  let results = (outs I32:$first, I32:$last);
+  let assemblyFormat = "$rows attr-dict";
+}
+
+def Pipe_OwnStartOp : Pipe_Op<"own_start", [Pure]> {
+  let summary = "where a loop starts: at `own` for this warpgroup, at `common` for other roles";
+  let arguments = (ins I32:$common, I32:$own);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$common `,` $own attr-dict";
+}
+
 def Pipe_BarrierOp : Pipe_Op<"barrier"> {
   let summary = "waits for all workers; with `fence`, dots too see what they wrote before it";
   let arguments = (ins UnitAttr:$fence);

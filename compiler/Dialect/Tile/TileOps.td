@@ -194,13 +194,14 @@ def Tile_SkipUnlessOp : Tile_Op<"skip_unless"> {
   let description = [{
     This is the author's promise that such an iteration changes nothing; it may still run.
     `iteration` is the counter of the `scf.for` that the promise is about. If that loop is replaced
-    by its body, the promise is dropped, and does not pass to the loop around it.
+    by its body, the promise is dropped, and does not pass to the loop around it. With
+    `by_row` it holds for each row of the mask, and that row of what the loop carries.
 
     ```mlir
     tile.skip_unless %mask in %i : tensor<128x64xi1>
     ```
   }];
-  let arguments = (ins TensorOf<[I1]>:$mask, Optional<I32>:$iteration);
+  let arguments = (ins TensorOf<[I1]>:$mask, Optional<I32>:$iteration, UnitAttr:$by_row);
   let assemblyFormat = "$mask (`in` $iteration^)? attr-dict `:` type($mask)";
   let extraClassDeclaration = [{
     /// Null if the loop is gone.

@@ -244,7 +244,7 @@ Model pin(Groups groups) {
 
 const std::vector<Rule> &ptxRules() {
   static const std::vector<Rule> table{
-      {"llvm.nvvm.read.ptx.sreg.tid.x",
+      {R"(llvm.nvvm.read.ptx.sreg.tid.x|mov.u32 \$, %tid.x;)",
        [](Block &b, Operands o) { o.set(0, b.threads.current()); }},
       {R"(mov.u32 \$, %laneid;)",
        [](Block &b, Operands o) { o.set(0, b.threads.current() % kWarpThreads); }},
@@ -306,7 +306,7 @@ const std::vector<Rule> &ptxRules() {
       {"llvm.nvvm.griddepcontrol.(wait|launch.dependents)", nothing},
       {R"(createpolicy.fractional.L2::evict_first.b64 \$;)",
        [](Block &, Operands o) { o.set(0, uint64_t{0}); }},
-      {"llvm.nvvm.prefetch.tensormap.p0",
+      {"llvm.nvvm.(prefetch.tensormap.p0|cp.async.bulk.tensor.prefetch.tile.[1-5]d)",
        [](Block &, Operands o) { TensorMap::decode(o.get<const void *>(0)); }},
       {"llvm.nvvm.cp.async.bulk.tensor.g2s.tile.([1-5])d", loadTensor},
       {R"(cp.async.bulk.tensor.([1-5])d.global.shared::cta.bulk_group \[\$, \{\1\}\], \[\$\];)",

@@ -92,6 +92,16 @@ SmallVector<AcquireOp> inStepWith(AcquireOp op) {
   });
 }
 
+/// A ticket's fill of a lone slot waits until the last ticket is done with it. Its data can come as
+/// far as the L2 cache meanwhile, and so can those of the fills right after it.
+void prefetchFrom(Emitter &e, FillOp first) {
+  if (first->getParentOfType<scf::ForOp>() || isa_and_present<FillOp>(first->getPrevNode()))
+    return;
+  for (FillOp fill = first; fill; fill = dyn_cast_if_present<FillOp>(fill->getNextNode()))
+    if (fill.getRing().getDefiningOp<RingOp>().getDepth() == 1)
+      prefetch(e, fill);
+}
+
 } // namespace
 
 //===- Rings --------------------------------------------------------------------------------===//
@@ -103,6 +113,7 @@ void lower(Emitter &e, RingOp op) {
 
 void lower(Emitter &e, FillOp op) {
   Channel ring(e, op.getRing().getDefiningOp<RingOp>());
+  prefetchFrom(e, op);
   Channel::Slot slot = ring.awaitEmpty();
   fillSlot(e, op, slot.data, slot.full);
   ring.advance();

@@ -61,6 +61,8 @@ void transposeBytes(Emitter &e, mlir::RankedTensorType tile, Int from, Int to, i
 void lower(Emitter &e, pipe::BulkStoreOp op);
 /// Whether `op` is a fill of picked rows, whose warp does not wait for them to arrive.
 bool isStreamedGather(mlir::Operation *op);
+/// Starts a fill's tile on its way to the L2 cache, if it is one that TMA is sure to copy.
+void prefetch(Emitter &e, pipe::FillOp op);
 /// Copies a fill's tile to `address`, and arrives at `barrier` once it is there.
 void fillSlot(Emitter &e, pipe::FillOp op, Int address, Int barrier);
 
@@ -79,6 +81,7 @@ void lower(Emitter &e, pipe::DrainOp op);
 // Roles.cpp
 void lowerRoles(Emitter &e, mlir::func::FuncOp kernel);
 void lower(Emitter &e, pipe::NextTicketOp op);
+void lower(Emitter &e, pipe::OwnRowsOp op);
 void lower(Emitter &e, pipe::BarrierOp op);
 void lower(Emitter &e, pipe::TakeTurnOp op);
 void lower(Emitter &e, pipe::PassTurnOp op);
@@ -89,5 +92,15 @@ void lower(Emitter &e, pipe::AwaitOp op);
 
 /// `operandOf` for this warpgroup's part of a tile.
 Registers operandAt(Emitter &e, mlir::Value tile, int strip, int column);
+/// All of a left operand that is in registers, in the order of its instructions.
+Registers leftOperandOf(Emitter &e, pipe::MmaOp op);
+
+// Decoys.cpp
+/// ptxas lifts a `wait` above the exponentials before it, which then cannot run under the dot. This
+/// keeps as many above it as the schedule asks.
+void giveHeadStart(Emitter &e, pipe::AwaitOp op, mlir::Operation *wait);
+/// Uses, after `control`, the left operands that its loops take from registers set before it. If
+/// only wgmma reads them, ptxas (12.8 to 13.5) may put other values there within the loop.
+void keepLeftOperands(Emitter &e, mlir::Operation *control);
 
 } // namespace kiln::hopper

@@ -1,5 +1,7 @@
 #include "compiler/Targets/Hopper/Lowering/Instructions.h"
 
+#include "compiler/Dialect/Pipe/Pipe.h"
+
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 
 using namespace mlir;
@@ -63,6 +65,12 @@ Int freshLane(ImplicitLocOpBuilder &b) {
   Type word = b.getI32Type();
   Int lane(b, inlinePtx(b, "mov.u32 $0, %laneid;", {.writes = word})[0]);
   return Int(b, readLane(b, lane, lane)) & 31;
+}
+
+Int freshWarp(ImplicitLocOpBuilder &b) {
+  Type word = b.getI32Type();
+  Int thread(b, inlinePtx(b, "mov.u32 $0, %tid.x;", {.writes = word})[0]);
+  return Int(b, readLane(b, thread / pipe::kWarpThreads, Int(b, 0))) - pipe::kWarpgroupWarps;
 }
 
 } // namespace kiln::hopper

@@ -15,11 +15,15 @@ namespace kiln::hopper {
 void Emitter::lowerOp(Operation *op) {
   TypeSwitch<Operation *>(op)
       .Case<ShareOp, ReadOp, BulkStoreOp, RingOp, FillOp, RelayOp, AcquireOp, ReleaseOp, MailboxOp,
-            SendOp, ReceiveOp, ReplyOp, DrainOp, NextTicketOp, BarrierOp, TakeTurnOp, PassTurnOp,
-            MmaOp, AwaitOp>([&](auto typed) { lower(*this, typed); })
+            SendOp, ReceiveOp, ReplyOp, DrainOp, NextTicketOp, OwnRowsOp, BarrierOp, TakeTurnOp,
+            PassTurnOp, MmaOp, AwaitOp>([&](auto typed) { lower(*this, typed); })
       .Case([&](tile::StoreOp store) {
-        llvm::SaveAndRestore fresh(lane, freshLane(b));
+        llvm::SaveAndRestore ownLane(lane, freshLane(b)), ownWarp(warp, freshWarp(b));
         lanes::lower(*this, store);
+      })
+      .Case<scf::ForOp, scf::WhileOp, scf::IfOp>([&](auto control) {
+        lanes::lower(*this, control);
+        keepLeftOperands(*this, control);
       })
       .Case([](RoleOp) { /* `lowerRoles` takes them together. */ })
       .Default([&](Operation *) { lanes::Emitter::lowerOp(op); });

@@ -43,7 +43,7 @@ void passTurn(Emitter &e) {
 }
 
 void lowerWorkers(Emitter &e, RoleOp role) {
-  llvm::SaveAndRestore lane(e.lane, freshLane(e.b));
+  llvm::SaveAndRestore lane(e.lane, freshLane(e.b)), warp(e.warp, freshWarp(e.b));
   bool turns = holds<TakeTurnOp>(role);
   if (turns)
     emitIf(e, e.warpgroup().equals(e.warpgroups - 1), [&] { passTurn(e); });
@@ -89,9 +89,10 @@ void lowerRoles(Emitter &e, func::FuncOp kernel) {
   auto producers = [&] {
     setRegisters(budget.producer, NVVM::SetMaxRegisterAction::decrease);
     int warp = 0;
+    Int own = freshWarp(e.b);
     for (RoleOp role : roles)
       if (!role.getWorkers())
-        emitIf(e, e.warp.equals(--warp), [&] { lowerProducer(e, role); });
+        emitIf(e, own.equals(--warp), [&] { lowerProducer(e, role); });
   };
   auto workers = [&] {
     setRegisters(budget.worker, NVVM::SetMaxRegisterAction::increase);
@@ -117,6 +118,12 @@ void lower(Emitter &e, NextTicketOp op) {
     drawn = e.machine.uniform(isGiven.select(next, drawn));
   }
   e.define(op, Value(e.machine.blocks() + drawn));
+}
+
+void lower(Emitter &e, OwnRowsOp op) {
+  auto each = static_cast<int>(op.getRows()) / e.split.down;
+  e.define(op.getFirst(), Value(e.partDown() * each));
+  e.define(op.getLast(), Value(e.partDown() * each + (each - 1)));
 }
 
 void lower(Emitter &e, BarrierOp op) {

@@ -103,6 +103,16 @@ public:
     }
   }
 
+  void prefetch() const {
+    emitIf(e, elect(e.b), [&] {
+      for (int column = 0; column < format.columns; column += format.panelColumns())
+        NVVM::CpAsyncBulkTensorPrefetchOp::create(e.b, tensorMap,
+                                                  coordinatesAt(e.constant(0), column),
+                                                  ValueRange(), NVVM::TMALoadMode::TILE, Value());
+    });
+    e.machine.syncWarp();
+  }
+
   void startStore(Int row, int column, int columns, Int address, Int active) const {
     std::string text =
         llvm::formatv("@$0 cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group [$2, {}], [$1];",
@@ -168,6 +178,11 @@ bool isStreamedGather(Operation *op) {
   return fill && fill.getBulk() && !fill.getPicks().empty();
 }
 
+void prefetch(Emitter &e, FillOp op) {
+  if (op.getBulk() && op.getPicks().empty() && op.getBounds().empty())
+    Window(e, tile::Access::of(op), SharedFormat(tileOf(op.getRing()))).prefetch();
+}
+
 void fillSlot(Emitter &e, FillOp op, Int address, Int barrier) {
   auto access = tile::Access::of(op);
   RankedTensorType tile = tileOf(op.getRing());
@@ -198,7 +213,7 @@ void fillSlot(Emitter &e, FillOp op, Int address, Int barrier) {
 
 /// Each warp stages and stores its own rows, so no warp waits for another.
 void lower(Emitter &e, BulkStoreOp op) {
-  llvm::SaveAndRestore lane(e.lane, freshLane(e.b));
+  llvm::SaveAndRestore lane(e.lane, freshLane(e.b)), warp(e.warp, freshWarp(e.b));
   auto access = tile::Access::of(op);
   RankedTensorType tile = op.getValue().getType();
   SharedFormat staged(tile);

@@ -128,48 +128,22 @@ Registers start(Emitter &e, MmaOp op, ValueRange held, int first) {
   return results;
 }
 
-/// Moves `value`, and the arithmetic that only it needs, to just before `place`.
-void postpone(Value value, Operation *place) {
-  Operation *op = value.getDefiningOp();
-  if (!op || op->getBlock() != place->getBlock() || !(isPure(op) || isa<LLVM::CallIntrinsicOp>(op)))
-    return;
-  op->moveBefore(place);
-  for (Value operand : op->getOperands())
-    if (operand.hasOneUse())
-      postpone(operand, op);
-}
-
-/// ptxas lifts a wait above all the arithmetic before it, which then cannot run under the dot. This
-/// keeps the first `count` elements of `tile` above. The rest go below, or they would need
-/// registers beside the dot's own.
-void giveHeadStart(Emitter &e, Value tile, size_t count, Operation *wait, Int opaque) {
-  Registers elements = e.registers(tile);
-  Operation *after = LLVM::UndefOp::create(e.b, e.b.getI32Type());
-  OpBuilder::InsertionGuard guard(e.b);
-  e.b.setInsertionPoint(wait);
-  llvm::copy(pin(e.b, ValueRange(elements).take_front(count)), elements.begin());
-  // It lifts nothing across a branch that holds a loop, even one that is never taken.
-  Int address(e.b, pin(e.b, Value(opaque)).front());
-  emitIf(e, address < 0, [&] { awaitPhase(e.b, address, e.constant(0)); });
-  for (Value element : llvm::drop_begin(elements, std::min(count, elements.size())))
-    postpone(element, after);
-  e.define(tile, elements);
-}
-
 } // namespace
 
 Registers operandAt(Emitter &e, Value tile, int strip, int column) {
   return operandOf(e.b, e.registers(tile), ownColumns(e, tile), strip, column);
 }
 
+Registers leftOperandOf(Emitter &e, MmaOp op) {
+  Registers words;
+  for (int strip = 0; strip < stripsOf(e, op); ++strip)
+    for (int k = 0; k < depthOf(op); k += mmaDepth(tileOf(op.getLhs())))
+      llvm::append_range(words, operandAt(e, op.getLhs(), strip, k));
+  return words;
+}
+
 void lower(Emitter &e, MmaOp op) {
-  Registers held;
-  if (tile::isTile(op.getLhs())) {
-    for (int strip = 0; strip < stripsOf(e, op); ++strip)
-      for (int k = 0; k < depthOf(op); k += mmaDepth(tileOf(op.getLhs())))
-        llvm::append_range(held, operandAt(e, op.getLhs(), strip, k));
-    held = pin(e.b, held);
-  }
+  Registers held = tile::isTile(op.getLhs()) ? pin(e.b, leftOperandOf(e, op)) : Registers();
   Registers results = start(e, op, held, 0);
   llvm::append_range(results, held);
   e.define(op, results);
@@ -178,12 +152,8 @@ void lower(Emitter &e, MmaOp op) {
 void lower(Emitter &e, AwaitOp op) {
   MmaOp mma = op.getMma();
   auto since = llvm::make_range(std::next(mma->getIterator()), op->getIterator());
-  Operation *wait =
-      NVVM::WgmmaWaitGroupSyncOp::create(e.b, llvm::count_if(since, llvm::IsaPred<MmaOp>));
-  if (auto start = e.kernel->getAttrOfType<IntegerAttr>(kHeadStartAttr);
-      start && start.getInt() > 0 && mma.getStage() != 0 && isa<math::Exp2Op>(op->getPrevNode()))
-    giveHeadStart(e, op->getPrevNode()->getResult(0), start.getInt(), wait,
-                  e.integer(mma.getRhs()));
+  giveHeadStart(
+      e, op, NVVM::WgmmaWaitGroupSyncOp::create(e.b, llvm::count_if(since, llvm::IsaPred<MmaOp>)));
   int columns = ownColumns(e, op), step = columnsAtOnce(e, mma);
   Registers pending = e.registers(op.getPending());
   ValueRange held = ValueRange(pending).drop_front(registersOf(op.getType()) / (columns / step));
