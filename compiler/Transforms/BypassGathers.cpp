@@ -13,13 +13,24 @@ namespace kiln {
 
 namespace {
 
-/// Whether `pick` is made of a whole matrix that was clamped or divided.
-bool mayLevelOff(Value pick, DenseSet<Value> &seen) {
-  Operation *op = pick.getDefiningOp();
-  if (!op || !op->hasTrait<OpTrait::Elementwise>() || !seen.insert(pick).second)
-    return false;
-  return isa<arith::MinSIOp, arith::MaxSIOp, arith::FloorDivSIOp>(op) ||
-         llvm::any_of(op->getOperands(), [&](Value input) { return mayLevelOff(input, seen); });
+/// Whether `picks` are made of a whole matrix that was clamped or divided, and of no product: a
+/// hash overflows on purpose, and intervals would not see that.
+bool mayLevelOff(ValueRange picks) {
+  SetVector<Operation *> steps;
+  auto add = [&](ValueRange values) {
+    for (Value tile : llvm::make_filter_range(values, tile::isTile))
+      if (Operation *step = tile.getDefiningOp())
+        steps.insert(step);
+  };
+  add(picks);
+  for (size_t index = 0; index < steps.size(); ++index)
+    add(steps[index]->getOperands());
+
+  auto levels = [&](Operation *step) {
+    return isa<arith::MinSIOp, arith::MaxSIOp, arith::FloorDivSIOp>(step) &&
+           step->getResult(0).getType() == picks.front().getType();
+  };
+  return llvm::any_of(steps, levels) && llvm::none_of(steps, llvm::IsaPred<arith::MulIOp>);
 }
 
 /// An access, and the steps that take what it loads as far as another tile. With those in the
@@ -59,9 +70,7 @@ Operation *atOnePlace(ImplicitLocOpBuilder &b, Operation *op, tile::Access acces
 }
 
 void bypass(Operation *op, const tile::Access &access) {
-  DenseSet<Value> seen;
-  if (access.pickedRank() != 2 || !op->getParentOfType<scf::ForOp>() ||
-      llvm::none_of(access.picks, [&](Value pick) { return mayLevelOff(pick, seen); }))
+  if (access.pickedRank() != 2 || !op->getParentOfType<scf::ForOp>() || !mayLevelOff(access.picks))
     return;
 
   SmallVector<Operation *> steps = withFirstUses(op);

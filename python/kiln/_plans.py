@@ -42,18 +42,18 @@ _ORIGINS = {
 }
 
 # Bounded because numbers such as the scale are part of a plan. Making one again compiles nothing.
-_REMEMBERED = 256
+REMEMBERED = 256
 
 runs: dict[Hashable, Any] = {}  # Those that `_repeat` knows, which hold plans too.
 
 
-@lru_cache(maxsize=_REMEMBERED)
+@lru_cache(maxsize=REMEMBERED)
 def forward_plan(recipe: Recipe, tiling: Tiling, has_statistics: bool) -> _native.Plan:
     with planning():
         return _native.Plan(_fields(recipe, tiling, has_statistics))
 
 
-@lru_cache(maxsize=_REMEMBERED)
+@lru_cache(maxsize=REMEMBERED)
 def backward_plan(
     recipe: Recipe, gradients: int, deterministic: bool, incoming: tuple[int, int], block_mask: int
 ) -> _native.BackwardPlan:
@@ -67,32 +67,32 @@ def backward_plan(
         )
 
 
-@lru_cache(maxsize=_REMEMBERED)
+@lru_cache(maxsize=REMEMBERED)
 def quantize_plan(device: int, **fields: Any) -> _native.QuantizePlan:
     with planning({"dtype": "x's dtype", "head_dim": "x's head_dim", "block": "per"}):
         return _native.QuantizePlan(device, fields)
 
 
-@lru_cache(maxsize=_REMEMBERED)
+@lru_cache(maxsize=REMEMBERED)
 def training_plan(device: int, **fields: Any) -> _native.TrainingPlan:
     with planning({"head_dim": "qkv's head_dim"}):
         return _native.TrainingPlan(device, fields)
 
 
-@lru_cache(maxsize=_REMEMBERED)
+@lru_cache(maxsize=REMEMBERED)
 def dropout_plan(device: int, packed: bool, dropout: float) -> _native.DropoutPlan:
     with planning():
         return _native.DropoutPlan(device, LAYOUTS["packed" if packed else "dense"], dropout)
 
 
-@lru_cache(maxsize=_REMEMBERED)
+@lru_cache(maxsize=REMEMBERED)
 def append_plan(device: int, **fields: Any) -> _native.AppendPlan:
     origins = {"dtype": "k's dtype", "cache_dtype": "k_cache's dtype", "angle_dtype": "cos's dtype"}
     with planning(origins):
         return _native.AppendPlan(device, fields)
 
 
-@lru_cache(maxsize=_REMEMBERED)
+@lru_cache(maxsize=REMEMBERED)
 def merge_plan(device: int, **fields: Any) -> _native.MergePlan:
     with planning({"dtype": "outs' dtype"}):
         return _native.MergePlan(device, fields)

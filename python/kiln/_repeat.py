@@ -13,11 +13,10 @@ from torch import Tensor
 
 from kiln._forward import launch, prepare_forward
 from kiln._native import Arguments, Plan
-from kiln._plans import runs
+from kiln._plans import REMEMBERED, runs
 from kiln._problem import Problem
 from kiln._tensors import current_stream
 
-_REMEMBERED = 256
 _SIMPLE = frozenset([bool, int, float, str, torch.dtype, type(None)])
 _guards: Any = torch._C._dynamo.guards
 
@@ -63,7 +62,7 @@ def run_or_repeat(
     size = launch(problem, plan, arguments)
     made = results if out is None else results[1:]
     if form is not None and _only_passed_on(problem, tensors + made):
-        if len(runs) >= _REMEMBERED:
+        if len(runs) >= REMEMBERED:
             runs.clear()
         static = {"dynamic_dims_sizes": None, "dynamic_dims_strides": None}
         fits = [_guards.TensorGuards(x, **static).check for x in tensors]

@@ -38,6 +38,25 @@ func.func @clamped(%x: !scores, %table: !table, %sums: !table, %cap: i32, %n: i3
   return
 }
 
+// A product may overflow.
+// CHECK-LABEL: func.func @hashed(
+// CHECK-NOT:   scf.if
+func.func @hashed(%x: !scores, %sums: !table, %factor: i32, %n: i32) {
+  %c0 = arith.constant 0 : i32
+  %c1 = arith.constant 1 : i32
+  %arange = tile.arange : tensor<64xi32>
+  %row = tile.expand %arange axis 0 : tensor<64xi32> -> tensor<1x64xi32>
+  %columns = tile.broadcast %row : tensor<1x64xi32> -> !indices
+  %factors = tile.splat %factor : !indices
+  %hashes = arith.muli %columns, %factors : !indices
+  scf.for %i = %c0 to %n step %c1 : i32 {
+    %is = tile.splat %i : !indices
+    %bucket = arith.floordivsi %hashes, %is : !indices
+    tile.store sum %x, %sums[%c0] axes [] pick (%bucket : !indices) on [0] : !scores, !table
+  }
+  return
+}
+
 // CHECK-LABEL: func.func @never_level(
 // CHECK-NOT:   scf.if
 func.func @never_level(%x: !scores, %sums: !table, %n: i32) {

@@ -121,7 +121,7 @@ void lower(Emitter &e, NextTicketOp op) {
 }
 
 void lower(Emitter &e, OwnRowsOp op) {
-  auto each = static_cast<int>(op.getRows()) / e.split.down;
+  uint64_t each = llvm::alignTo(llvm::divideCeil(op.getRows(), e.split.down), kMmaRows);
   e.define(op.getFirst(), Value(e.partDown() * each));
   e.define(op.getLast(), Value(e.partDown() * each + (each - 1)));
 }
