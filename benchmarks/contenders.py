@@ -54,6 +54,7 @@ def kiln_attention(x: Inputs, **options: Any) -> Call:
         window=None if x.left is None else (x.left, None),
         cu_seqlens_q=x.offsets,
         cu_seqlens_k=x.offsets,
+        max_seqlen_q=None if x.offsets is None else x.longest,
         block_table=x.pages,
         seqused_k=x.lengths,
         **options,

@@ -34,7 +34,9 @@ def choose_tiling(problem: Problem, stats: bool, block_mask: int) -> Tiling:
     if setting("batch_invariant"):
         return Tiling(setting("pack_gqa", heads > kv_heads), True, SPLITS["invariant"], least)
     if not split:
-        pays = folding_pays(tokens, heads, kv_heads, is_mean=is_packed)
+        # One long sequence among short ones would be most of the work, and is slower folded.
+        are_short = is_packed and setting("max_seqlen_q", _MANY_TOKENS) < _MANY_TOKENS
+        pays = folding_pays(tokens, heads, kv_heads, is_mean=are_short)
         return Tiling(setting("pack_gqa", pays), split_keys=least)
 
     fold = setting("pack_gqa", heads > kv_heads)

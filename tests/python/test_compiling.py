@@ -62,7 +62,10 @@ def test_numbers_compile_nothing_and_offsets_plan_nothing(device):
         (300, (4, 4), {"pack_gqa": True}, True),
         (300, (4, 2), {"cu_seqlens_q": 1}, False),
         (300, (4, 2), {"cu_seqlens_q": 30}, True),
-        (1280, (8, 2), {"cu_seqlens_q": 10}, True),  # Their mean fills a tile, but few of them do.
+        # Their mean fills a tile. Few of them do, if all are short.
+        (1280, (8, 2), {"cu_seqlens_q": 10, "max_seqlen_q": 200}, True),
+        (1280, (8, 2), {"cu_seqlens_q": 10, "max_seqlen_q": 1200}, False),
+        (1280, (8, 2), {"cu_seqlens_q": 10}, False),
     ],
 )
 def test_heads_are_folded_where_that_fills_tiles(monkeypatch, tokens, heads, options, folds):
@@ -72,7 +75,7 @@ def test_heads_are_folded_where_that_fills_tiles(monkeypatch, tokens, heads, opt
     monkeypatch.setattr(_forward, "forward_plan", tell)
     q, k, v = draw("cpu", tokens, 9, batch=1, heads=heads)
     if sequences := options.get("cu_seqlens_q"):
-        q, options = q[0], {"cu_seqlens_q": torch.zeros(sequences + 1, dtype=torch.int32)}
+        q, options = q[0], options | {"cu_seqlens_q": torch.zeros(sequences + 1, dtype=torch.int32)}
     with pytest.raises(InterruptedError, match=str(folds)):
         kiln.attention(q, k, v, return_lse=True, **options)
 

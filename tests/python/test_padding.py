@@ -86,7 +86,6 @@ def test_short_sequences_can_be_left_unwritten(device):
 
 
 def test_a_request_has_the_same_bits_alone_and_among_others(device, causal):
-    """Among short ones, its heads are folded too."""
     lengths = [*range(1, 32), 4000, *range(32, 64)]
     inputs, layout = draw_packed(device, lengths, lengths)
     own = slice(sum(lengths[:31]), sum(lengths[:32]))
