@@ -57,18 +57,17 @@ def rested(burst: Burst) -> float:
 def tune(
     rows: Sequence[Workload], rounds: int, bursts: int, jobs: int = 0, device: Turn = ALONE
 ) -> list[dict[str, Any]]:
-    """Holds `device` while it uses it, so that other families may compile meanwhile."""
+    """Holds `device` while it times, so that other families may compile meanwhile."""
     torch.manual_seed(0)
     problems = [row.draw() for row in rows]
     # Before the search, so that a backward row's forward pass is no part of it.
     calls = [problem.contenders["kiln"]() for problem in problems]
-    for call in calls:
-        call()
-    timers = list(map(timer_for, rows))
-    with device:
-        counts = [
-            timer.count(call, BURST_SECONDS) for timer, call in zip(timers, calls, strict=True)
-        ]
+    new_bursts = []
+    for row, call in zip(rows, calls, strict=True):
+        call()  # It compiles, which others need not wait for.
+        timer = timer_for(row)
+        with device:
+            new_bursts.append(partial(timer.make_burst, call, timer.count(call, BURST_SECONDS)))
 
     def trial() -> float:
         with device:
@@ -77,10 +76,7 @@ def tune(
                 result = call()
                 torch.set_deterministic_debug_mode("default")
                 assert problem.error(result) <= error_limit(row, "kiln"), row.name
-            made = (
-                timer.make_burst(call, count)
-                for timer, call, count in zip(timers, calls, counts, strict=True)
-            )
+            made = (new_burst() for new_burst in new_bursts)
             return geometric_mean(median(rested(burst) for _ in range(bursts)) for burst in made)
 
     return kiln.tune(trial, rounds=rounds, jobs=jobs)
@@ -101,6 +97,8 @@ def main() -> None:
     parser.add_argument("--bursts", type=int, default=1, metavar="N", help="of each trial")
     parser.add_argument("--processes", type=int, default=1, metavar="N", help="a family to each")
     options = parser.parse_args()
+    if options.processes < 1:
+        parser.error(f"--processes must be at least 1, not {options.processes}")
 
     families: dict[object, list[Workload]] = {}
     for row in WORKLOADS:
