@@ -1,6 +1,8 @@
 #include "compiler/Schedule.h"
 
-#include "compiler/Transforms/Passes.h"
+#include "compiler/Dialect/Pipe/Pipe.h"
+#include "compiler/Support/Walks.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 
 using namespace mlir;
 using nlohmann::json;

@@ -1,4 +1,5 @@
 #include "compiler/Lockstep/Passes.h"
+#include "compiler/Transforms/SharedLimit.h"
 
 using namespace mlir;
 using namespace kiln::pipe;
@@ -64,13 +65,9 @@ struct AllocateShared : impl::AllocateSharedBase<AllocateShared> {
     kernel->setAttr(kSharedBytesAttr, Builder(kernel).getI32IntegerAttr(bytes));
     if (bytes <= target.sharedKiB * 1024)
       return;
-    InFlightDiagnostic error = emitError(kernel->getLoc(), "this kernel needs ")
-                               << llvm::divideCeil(bytes, 1024) << " KiB of shared memory and "
-                               << target.name << " has " << target.sharedKiB
-                               << "; use smaller tiles or shallower rings";
+    InFlightDiagnostic error = refuseShared(kernel, bytes, target);
     for (Operation *op : owners)
-      error.attachNote(op->getLoc()) << "this tile takes " << slotsOf(op) << " x "
-                                     << bytesFor(op) / slotsOf(op) / 1024 << " KiB";
+      noteBuffer(error, op, slotsOf(op), bytesFor(op) / slotsOf(op));
     signalPassFailure();
   }
 };

@@ -11,17 +11,13 @@ namespace kiln::lockstep {
 
 namespace {
 
-void draw(tile::TicketsOp tickets) {
-  auto skips = collect<tile::SkipTicketUnlessOp>(tickets);
-  for (tile::SkipTicketUnlessOp skip : llvm::reverse(skips)) {
-    guardTheRest(skip, skip.getNeeded());
-    skip.erase();
-  }
-  drawInALoop(tickets);
-}
-
 struct DrawTickets : impl::DrawTicketsBase<DrawTickets> {
-  void runOnOperation() override { llvm::for_each(collect<tile::TicketsOp>(getOperation()), draw); }
+  void runOnOperation() override {
+    for (auto tickets : collect<tile::TicketsOp>(getOperation())) {
+      branchOverSkips(tickets);
+      drawInALoop(tickets);
+    }
+  }
 };
 
 } // namespace

@@ -1,6 +1,7 @@
 #include "compiler/Transforms/Intervals.h"
 #include "compiler/Transforms/Passes.h"
 
+#include "mlir/Analysis/SliceAnalysis.h"
 #include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Matchers.h"
 
@@ -17,15 +18,12 @@ namespace {
 /// hash overflows on purpose, and intervals would not see that.
 bool mayLevelOff(ValueRange picks) {
   SetVector<Operation *> steps;
-  auto add = [&](ValueRange values) {
-    for (Value tile : llvm::make_filter_range(values, tile::isTile))
-      if (Operation *step = tile.getDefiningOp())
-        steps.insert(step);
-  };
-  add(picks);
-  for (size_t index = 0; index < steps.size(); ++index)
-    add(steps[index]->getOperands());
-
+  BackwardSliceOptions options(
+      [](Operation *step) { return llvm::any_of(step->getResults(), tile::isTile); });
+  options.inclusive = options.omitBlockArguments = true;
+  for (Value pick : picks)
+    if (pick.getDefiningOp() && failed(getBackwardSlice(pick, &steps, options)))
+      return false;
   auto levels = [&](Operation *step) {
     return isa<arith::MinSIOp, arith::MaxSIOp, arith::FloorDivSIOp>(step) &&
            step->getResult(0).getType() == picks.front().getType();

@@ -111,9 +111,9 @@ def SplitRoles : KernelPass<"split-roles"> {
   let description = [{
     The dispatcher draws a ticket as the loads of the one before near their end. It does the scalar
     work that follows from it, mails the results unless the ticket can be skipped, and starts the
-    bulk loads that a ticket makes once. Loaders follow the inner loops and fill the other rings, in the order in
-    which the workers acquire them, so that none can wait for another in a circle. Relays follow
-    them too, if any ring is staged. The workers do the rest.
+    bulk loads that a ticket makes once. Loaders follow the inner loops and fill the other rings, in
+    the order in which the workers acquire them, so that none can wait for another in a circle.
+    Relays follow them too, if any ring is staged. The workers do the rest.
   }];
   let dependentDialects = ["::kiln::pipe::PipeDialect", "::mlir::scf::SCFDialect",
                            "::mlir::ub::UBDialect"];

@@ -15,6 +15,14 @@ void guardTheRest(Operation *first, Value condition) {
   then->getOperations().splice(then->begin(), block->getOperations(), first->getIterator(), end);
 }
 
+void branchOverSkips(tile::TicketsOp tickets) {
+  auto skips = llvm::to_vector(tickets.getOps<tile::SkipTicketUnlessOp>());
+  for (tile::SkipTicketUnlessOp skip : llvm::reverse(skips)) {
+    guardTheRest(skip, skip.getNeeded());
+    skip.erase();
+  }
+}
+
 scf::WhileOp drawInALoop(tile::TicketsOp tickets) {
   ImplicitLocOpBuilder b(tickets.getLoc(), tickets);
   Int count = Int(b, tickets.getCount()).max(0);

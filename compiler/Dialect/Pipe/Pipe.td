@@ -21,8 +21,8 @@ def Pipe_Spread : AttrDef<Pipe_Dialect, "Spread"> {
   let summary = "how one axis of a tile is dealt out to threads and their registers";
   let description = [{
     Write a position along the axis as a number in mixed radix, most significant digit first. A
-    digit `n by s` is chosen by the thread, as `thread / s % n`; a bare `n` picks one of that thread's
-    registers. The columns of a tensor core's accumulator are `<2, 4 by 1, 2>`:
+    digit `n by s` is chosen by the thread, as `thread / s % n`; a bare `n` picks one of that
+    thread's registers. The columns of a tensor core's accumulator are `<2, 4 by 1, 2>`:
 
     ```text
     column     0  1  2  3  4  5  6  7  8  9 10 11 12 13 14 15
@@ -30,8 +30,8 @@ def Pipe_Spread : AttrDef<Pipe_Dialect, "Spread"> {
     register   0  1  0  1  0  1  0  1  2  3  2  3  2  3  2  3
     ```
 
-    So a row's maximum takes two shuffles, and 80 columns are just `<10, 4 by 1, 2>`. Threads that no
-    digit tells apart hold copies. A tile's layout, its tensor encoding, is one spread for each
+    So a row's maximum takes two shuffles, and 80 columns are just `<10, 4 by 1, 2>`. Threads that
+    no digit tells apart hold copies. A tile's layout, its tensor encoding, is one spread for each
     axis, and a thread's registers are in row-major order.
 
     In a pattern, one register digit is `?`, to be stretched to the size of an axis.

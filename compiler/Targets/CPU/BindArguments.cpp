@@ -3,6 +3,7 @@
 #include "compiler/Targets/CPU/Loops.h"
 #include "compiler/Targets/CPU/Passes.h"
 #include "compiler/Targets/CPU/Processor.h"
+#include "compiler/Transforms/Tickets.h"
 
 using namespace mlir;
 
@@ -27,19 +28,8 @@ Value readParameter(ImplicitLocOpBuilder &b, const ArgumentReader &arguments,
   return ViewOp::create(b, type, arguments.data(parameter), extents, strides);
 }
 
-/// Puts the rest of the ticket under a branch.
-void skipTicket(tile::SkipTicketUnlessOp skip) {
-  ImplicitLocOpBuilder b(skip.getLoc(), skip);
-  Block *rest = scf::IfOp::create(b, skip.getNeeded()).thenBlock();
-  Block *ticket = skip->getBlock();
-  rest->getOperations().splice(rest->begin(), ticket->getOperations(),
-                               std::next(skip->getIterator()), ticket->end());
-  skip.erase();
-}
-
 void drawTickets(tile::TicketsOp tickets, Value counter) {
-  auto skips = llvm::to_vector(tickets.getOps<tile::SkipTicketUnlessOp>());
-  llvm::for_each(llvm::reverse(skips), skipTicket);
+  branchOverSkips(tickets);
 
   ImplicitLocOpBuilder b(tickets.getLoc(), tickets);
   // Each thread draws one ticket too many, which may pass 2^31, so the comparison is unsigned.

@@ -2,6 +2,7 @@
 // be evaluated later than it is written down, and a branch yields an address instead of a copy.
 // Only a loop's own buffers are written twice: before it, and at the very end of each iteration.
 
+#include "compiler/Support/Walks.h"
 #include "compiler/Targets/CPU/Passes.h"
 #include "mlir/IR/Iterators.h"
 
@@ -170,14 +171,10 @@ private:
 struct PlaceTiles : impl::PlaceTilesBase<PlaceTiles> {
   void runOnOperation() override {
     func::FuncOp function = getOperation();
-    function.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
-      if (isOpTriviallyDead(op))
-        op->erase();
-    });
+    eraseDeadOps(function);
 
     Fusion fusion(function);
-    SmallVector<Operation *> ops;
-    function.walk([&](Operation *op) { ops.push_back(op); });
+    auto ops = collect<Operation *>(function);
 
     Placer placer(&getContext());
     for (Operation *op : ops) {

@@ -3,11 +3,11 @@
 
 #include <limits>
 
+#include "compiler/Support/Walks.h"
 #include "compiler/Targets/CPU/Loops.h"
 #include "compiler/Targets/CPU/Matrices.h"
 #include "compiler/Targets/CPU/Passes.h"
 #include "compiler/Targets/CPU/ViewAccess.h"
-#include "mlir/IR/Iterators.h"
 
 using namespace mlir;
 
@@ -244,10 +244,7 @@ struct Vectorize : impl::VectorizeBase<Vectorize> {
   void runOnOperation() override {
     Vectorizer vectorizer(getOperation());
     getOperation().walk([&](Operation *op) { vectorizer.lowerIfConsumer(op); });
-    getOperation().walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
-      if (isOpTriviallyDead(op))
-        op->erase();
-    });
+    eraseDeadOps(getOperation());
   }
 };
 

@@ -1,6 +1,7 @@
 #include "compiler/Targets/Hopper/Hardware.h"
 #include "compiler/Targets/Hopper/Passes.h"
 
+#include "compiler/Transforms/SharedLimit.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -57,14 +58,14 @@ public:
   }
 
   LogicalResult run() {
-    if (bufferBytes() <= kSharedLimit - kControlBytes) {
+    if (bufferBytes() <= sharedLimit - kControlBytes) {
       grow([](Operation *op) { return isa<RingOp>(op) && !isStaging(op); }, 2);
       grow(llvm::IsaPred<BulkStoreOp>, 1);
       grow(llvm::IsaPred<RingOp>, kDeepestRing);
       grow(llvm::IsaPred<BulkStoreOp>, kMmaMaxColumns);
     }
     int bytes = placeControl(placeBuffers());
-    if (bytes > kSharedLimit)
+    if (bytes > sharedLimit)
       return reportOverflow(bytes);
     kernel->setAttr(kSharedBytesAttr, Builder(kernel).getI32IntegerAttr(bytes));
     for (const Claim &claim : claims)
@@ -84,7 +85,7 @@ private:
       for (Claim &claim : claims)
         if (isOfKind(claim.owner) && claim.units + 1 == units && units <= claim.most) {
           ++claim.units;
-          claim.units -= bufferBytes() > kSharedLimit - kControlBytes;
+          claim.units -= bufferBytes() > sharedLimit - kControlBytes;
         }
   }
 
@@ -127,18 +128,16 @@ private:
   }
 
   LogicalResult reportOverflow(int bytes) const {
-    InFlightDiagnostic error = emitError(kernel->getLoc(), "this kernel needs ")
-                               << llvm::divideCeil(bytes, 1024)
-                               << " KiB of shared memory and sm_90a has " << kSharedLimit / 1024
-                               << "; use smaller tiles or shallower rings";
+    InFlightDiagnostic error = refuseShared(kernel, bytes, target);
     for (const Claim &claim : claims)
       if (claim.units > 0)
-        error.attachNote(claim.owner->getLoc())
-            << "this tile takes " << claim.units << " x " << claim.unitBytes / 1024 << " KiB";
+        noteBuffer(error, claim.owner, claim.units, claim.unitBytes);
     return error;
   }
 
   func::FuncOp kernel;
+  const Target &target = *Target::named("sm_90a");
+  const int sharedLimit = target.sharedKiB * 1024;
   SmallVector<Claim> claims, passing;
 };
 

@@ -7,7 +7,6 @@
 
 namespace kiln::hopper {
 
-constexpr int kSharedLimit = 227 * 1024;
 constexpr int kSharedAlignment = 1024; ///< The period of the widest swizzle.
 constexpr int kBarrierBytes = 8;
 constexpr int kMailboxCellBytes = 8;

@@ -9,19 +9,20 @@ class HopperPass<string name> : Pass<"hopper-" # name, "::mlir::func::FuncOp"> {
 def FeedDots : HopperPass<"feed-dots"> {
   let summary = "Turn dots into wgmma, and bring each operand to where wgmma can read it";
   let description = [{
-    A load moves into a ring, rounded on the way if need be. A computed left operand stays in registers, unless
-    warpgroups split its columns; anything else is shared. Shared memory can be read either way round, so transposes cost nothing there.
+    A load moves into a ring, rounded on the way if need be. A computed left operand stays in
+    registers, unless warpgroups split its columns; anything else is shared. Shared memory can be
+    read either way round, so transposes cost nothing there.
 
-    But fp8 can be read only along its rows, and a left operand in registers is taken with its columns
-    in another order. So a loaded right operand that lies the wrong way is staged, for relays to
-    transpose and reorder, and meets a left operand in registers. In every other fp8 dot both operands
-    are in shared memory, transposed by the workers if need be.
+    But fp8 can be read only along its rows, and a left operand in registers is taken with its
+    columns in another order. So a loaded right operand that lies the wrong way is staged, for
+    relays to transpose and reorder, and meets a left operand in registers. In every other fp8 dot
+    both operands are in shared memory, transposed by the workers if need be.
 
-    An fp8 dot's sums keep about 14 bits, so kernels add them to a total with `fma`. That becomes part
-    of the wait.
+    An fp8 dot's sums keep about 14 bits, so kernels add them to a total with `fma`. That becomes
+    part of the wait.
 
-    Two kinds of load come through rings on their way to registers: aligned 16-bit or fp8 matrices, and
-    the f32 vectors that a loop of dots reads.
+    Two kinds of load come through rings on their way to registers: aligned 16-bit or fp8 matrices,
+    and the f32 vectors that a loop of dots reads.
   }];
 }
 

@@ -5,6 +5,7 @@
 #include "compiler/Targets/Hopper/Lowering/Instructions.h"
 
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 namespace kiln::hopper {
 
@@ -27,6 +28,13 @@ public:
 
 private:
   void lowerOp(mlir::Operation *op) override;
+};
+
+/// While it lives, what is emitted goes by a `freshLane` and a `freshWarp`.
+struct FreshThread {
+  explicit FreshThread(Emitter &e) : lane(e.lane, freshLane(e.b)), warp(e.warp, freshWarp(e.b)) {}
+
+  llvm::SaveAndRestore<Int> lane, warp;
 };
 
 // RowCopies.cpp

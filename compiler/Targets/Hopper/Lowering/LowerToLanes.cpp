@@ -2,7 +2,6 @@
 #include "compiler/Targets/Hopper/Passes.h"
 
 #include "llvm/ADT/TypeSwitch.h"
-#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace kiln::pipe;
@@ -18,7 +17,7 @@ void Emitter::lowerOp(Operation *op) {
             SendOp, ReceiveOp, ReplyOp, DrainOp, NextTicketOp, OwnRowsOp, BarrierOp, TakeTurnOp,
             PassTurnOp, MmaOp, AwaitOp>([&](auto typed) { lower(*this, typed); })
       .Case([&](tile::StoreOp store) {
-        llvm::SaveAndRestore ownLane(lane, freshLane(b)), ownWarp(warp, freshWarp(b));
+        FreshThread thread(*this);
         lanes::lower(*this, store);
       })
       .Case<scf::ForOp, scf::WhileOp, scf::IfOp>([&](auto control) {

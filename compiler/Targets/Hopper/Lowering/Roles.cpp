@@ -1,9 +1,7 @@
 // Which threads run which role, and how workers wait for one another.
 
+#include "compiler/Support/Walks.h"
 #include "compiler/Targets/Hopper/Lowering/Emitter.h"
-#include "compiler/Transforms/Passes.h"
-
-#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 using namespace kiln::pipe;
@@ -43,7 +41,7 @@ void passTurn(Emitter &e) {
 }
 
 void lowerWorkers(Emitter &e, RoleOp role) {
-  llvm::SaveAndRestore lane(e.lane, freshLane(e.b)), warp(e.warp, freshWarp(e.b));
+  FreshThread thread(e);
   bool turns = holds<TakeTurnOp>(role);
   if (turns)
     emitIf(e, e.warpgroup().equals(e.warpgroups - 1), [&] { passTurn(e); });

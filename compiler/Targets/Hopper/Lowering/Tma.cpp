@@ -213,7 +213,7 @@ void fillSlot(Emitter &e, FillOp op, Int address, Int barrier) {
 
 /// Each warp stages and stores its own rows, so no warp waits for another.
 void lower(Emitter &e, BulkStoreOp op) {
-  llvm::SaveAndRestore lane(e.lane, freshLane(e.b)), warp(e.warp, freshWarp(e.b));
+  FreshThread thread(e);
   auto access = tile::Access::of(op);
   RankedTensorType tile = op.getValue().getType();
   SharedFormat staged(tile);

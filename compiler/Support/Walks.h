@@ -1,0 +1,35 @@
+#pragma once
+
+#include "mlir/IR/Iterators.h"
+#include "mlir/IR/Operation.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+namespace kiln {
+
+/// The ops of one kind under `root`, inner ones first, for a pass that replaces them as it goes.
+template <typename Op>
+llvm::SmallVector<Op> collect(mlir::Operation *root) {
+  llvm::SmallVector<Op> ops;
+  root->walk([&](Op op) { ops.push_back(op); });
+  return ops;
+}
+
+/// Whether `root` is, or holds, an op of one of these kinds.
+template <typename... Ops>
+bool holds(mlir::Operation *root) {
+  return root
+      ->walk([](mlir::Operation *op) {
+        return llvm::isa<Ops...>(op) ? mlir::WalkResult::interrupt() : mlir::WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
+/// Users go first, so one sweep takes whole chains.
+inline void eraseDeadOps(mlir::Operation *root) {
+  root->walk<mlir::WalkOrder::PostOrder, mlir::ReverseIterator>([](mlir::Operation *op) {
+    if (mlir::isOpTriviallyDead(op))
+      op->erase();
+  });
+}
+
+} // namespace kiln
