@@ -14,11 +14,11 @@ add_custom_command(OUTPUT EmbeddedKernels.inc
 add_library(kiln-runtime OBJECT
   Api.cpp Compiler.cpp Device.cpp DiskCache.cpp Images.cpp Info.cpp KernelLibrary.cpp Launcher.cpp
   Log.cpp MemoryFile.cpp Nvrtc.cpp Process.cpp Settings.cpp Targets.cpp
-  Attention/Append.cpp Attention/Backward.cpp Attention/BlockMask.cpp Attention/Descales.cpp
-  Attention/Dropout.cpp Attention/Forward.cpp Attention/Limits.cpp Attention/Merge.cpp
-  Attention/Modules.cpp Attention/Operands.cpp Attention/Quantize.cpp Attention/Recipe.cpp
-  Attention/Splitter.cpp Attention/Stage.cpp Attention/Status.cpp Attention/Tensors.cpp
-  Attention/Training.cpp
+  Attention/Append.cpp Attention/Backward.cpp Attention/BlockMask.cpp Attention/Checks.cpp
+  Attention/Descales.cpp Attention/Dropout.cpp Attention/Forward.cpp Attention/Limits.cpp
+  Attention/Merge.cpp Attention/Modules.cpp Attention/Operands.cpp Attention/Quantize.cpp
+  Attention/Recipe.cpp Attention/Splitter.cpp Attention/Stage.cpp Attention/Status.cpp
+  Attention/Tensors.cpp Attention/Training.cpp
   CPU/CpuDevice.cpp CPU/ThreadPool.cpp
   CUDA/CudaDevice.cpp CUDA/Driver.cpp CUDA/TensorMaps.cpp HIP/Driver.cpp HIP/HipDevice.cpp
   Tuning/Choice.cpp Tuning/Neighbours.cpp Tuning/Override.cpp Tuning/Search.cpp

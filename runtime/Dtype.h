@@ -28,6 +28,10 @@ constexpr bool isFp8(kiln_dtype dtype) {
   return dtype == KILN_DTYPE_E4M3 || dtype == KILN_DTYPE_E5M2;
 }
 
+constexpr bool isWideFloat(kiln_dtype dtype) {
+  return dtype == KILN_DTYPE_F16 || dtype == KILN_DTYPE_BF16 || dtype == KILN_DTYPE_F32;
+}
+
 inline Dtype dtypeNamed(std::string_view name) {
   const auto *dtype = std::ranges::find(kDtypes, name, &Dtype::name);
   if (dtype == kDtypes.end())

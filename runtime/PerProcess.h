@@ -3,7 +3,9 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <map>
 #include <memory>
+#include <mutex>
 
 namespace kiln {
 
@@ -19,6 +21,18 @@ T &perProcess() {
   auto fresh = std::make_unique<T>();
   pthread_atfork(nullptr, nullptr, [] { instance = nullptr; });
   return instance.compare_exchange_strong(current, fresh.get()) ? *fresh.release() : *current;
+}
+
+/// Likewise its one `T(ordinal)`.
+template <typename T>
+T &perProcess(int ordinal) {
+  struct Table {
+    std::mutex mutex;
+    std::map<int, T> items;
+  };
+  auto &table = perProcess<Table>();
+  const std::scoped_lock lock(table.mutex);
+  return table.items.try_emplace(ordinal, ordinal).first->second;
 }
 
 } // namespace kiln

@@ -1,5 +1,6 @@
 #include "runtime/Attention/Append.h"
 
+#include "runtime/Attention/Checks.h"
 #include "runtime/Attention/Limits.h"
 #include "runtime/Dtype.h"
 

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "runtime/Attention/BlockMask.h"
+#include "runtime/Attention/Checks.h"
 #include "runtime/Attention/Limits.h"
 #include "runtime/Dtype.h"
 
@@ -63,8 +64,8 @@ void BackwardPlan::checkFp8() {
   if (isFp8(forward.dtype) ? !isFp8(incomingDtype) : incomingDtype != forward.dtype)
     refuse("out_gradient_dtype: expected {}, got {}",
            isFp8(forward.dtype) ? "e4m3 or e5m2" : spell(forward.dtype), spell(incomingDtype));
-  if (incomingBlock != 0 && !isFp8(forward.dtype))
-    refuse("out_gradient_block: it is for e4m3 inputs, not {}", spell(forward.dtype));
+  if (incomingBlock != 0)
+    expectFp8Inputs("out_gradient_block", forward.dtype);
   if (recipe.isDelayed)
     gradientDtype = incomingDtype;
   else if (isFp8(forward.out_dtype) || forward.has_out_scale)
@@ -223,8 +224,8 @@ void BackwardPlan::run(Operands &operands, const kiln_plan_arguments &forward,
   if (isAnnounced("remainder", forward.remainder, planned.has_remainder, "has_remainder"))
     operands.remainder = take("remainder", forward.remainder, outs);
   operands.outGradient = take("out_gradient", arguments.out_gradient, outs);
-  if (arguments.out_gradient_descale && !isFp8(planned.dtype))
-    refuse("out_gradient_descale: it is for e4m3 inputs, not {}", spell(planned.dtype));
+  if (arguments.out_gradient_descale)
+    expectFp8Inputs("out_gradient_descale", planned.dtype);
   operands.incomingDescale =
       takeDescale("out_gradient_descale", arguments.out_gradient_descale,
                   {planned.device, planned.query_layout, shape.batch, shape.queries, shape.heads},

@@ -1,5 +1,6 @@
 #include "runtime/Attention/Dropout.h"
 
+#include "runtime/Attention/Checks.h"
 #include "runtime/Attention/Limits.h"
 
 namespace kiln::attention {

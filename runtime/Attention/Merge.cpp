@@ -2,6 +2,7 @@
 
 #include <numbers>
 
+#include "runtime/Attention/Checks.h"
 #include "runtime/Attention/Limits.h"
 #include "runtime/Dtype.h"
 

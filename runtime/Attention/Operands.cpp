@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/Attention/Checks.h"
 #include "runtime/Attention/Limits.h"
 #include "runtime/Dtype.h"
 
@@ -144,8 +145,8 @@ private:
   void readDescales() {
     const auto read = [&](const char *name, const kiln_tensor *tensor, const Descaled &of,
                           int32_t block, kiln_dtype dtype) {
-      if (tensor && !isFp8(dtype))
-        refuse("{}: it is for e4m3 inputs, not {}", name, spell(dtype));
+      if (tensor)
+        expectFp8Inputs(name, dtype);
       return takeDescale(name, tensor, of, block);
     };
     const Descaled queries{options.device, options.query_layout, shape.batch, shape.queries,

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "runtime/Attention/Checks.h"
 #include "runtime/Dtype.h"
 #include "runtime/Log.h"
 
@@ -17,16 +18,6 @@ constexpr int kMaxShards = 1024;
 
 /// No two positions are further apart, so a longer window or chunk hides nothing more.
 constexpr int64_t kLongestReach = int64_t{1} << 30;
-
-bool isWideFloat(kiln_dtype dtype) {
-  return dtype == KILN_DTYPE_F16 || dtype == KILN_DTYPE_BF16 || dtype == KILN_DTYPE_F32;
-}
-
-int64_t atLeast(const char *name, int64_t value, int64_t least) {
-  if (value < least)
-    refuse("{}: expected {} or more, got {}", name, least, value);
-  return value;
-}
 
 int64_t reach(const char *name, int64_t value, int64_t least) {
   return std::min(atLeast(name, value, least), kLongestReach);
@@ -72,16 +63,6 @@ int tileWidth(int headSize) {
   return (headSize + step - 1) / step * step;
 }
 
-void expectFloats(const char *name, kiln_dtype dtype) {
-  if (!isWideFloat(dtype) && !isFp8(dtype))
-    refuse("{}: expected e4m3, e5m2, f16, bf16 or f32, got {}", name, spell(dtype));
-}
-
-void expectWithin(const char *name, int64_t value, int64_t least, int64_t most) {
-  if (value < least || value > most)
-    refuse("{}: expected {} to {}, got {}", name, least, most, value);
-}
-
 const char *descaleHook(const char *name, int32_t block) {
   if (atLeast(name, block, 0) == 0)
     return "PerHead";
@@ -92,11 +73,6 @@ const char *queryLayoutHook(kiln_layout layout, const char *name) {
   if (layout != KILN_LAYOUT_DENSE && layout != KILN_LAYOUT_PACKED)
     refuse("{}: expected dense or packed, got {}", name, static_cast<int>(layout));
   return layout == KILN_LAYOUT_PACKED ? "Packed" : "Dense";
-}
-
-void checkDropout(float dropout) {
-  if (!(dropout >= 0 && dropout < 1))
-    refuse("dropout: expected 0 or more, and less than 1, got {}", dropout);
 }
 
 Recipe::Recipe(const kiln_plan_options &given, Scaling scaling)
@@ -143,8 +119,8 @@ void Recipe::checkFp8() {
   for (const auto &[name, isSet] : {std::pair("out_dtype", options.out_dtype != options.dtype),
                                     std::pair("descale_blocks", q != 0 || k != 0 || v != 0),
                                     std::pair("out_scale", options.has_out_scale)})
-    if (isSet && !isFp8(options.dtype))
-      refuse("{}: it is for e4m3 inputs, not {}", name, spell(options.dtype));
+    if (isSet)
+      expectFp8Inputs(name, options.dtype);
 }
 
 void Recipe::checkServing() {

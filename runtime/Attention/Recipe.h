@@ -41,10 +41,7 @@ int tileWidth(int headSize);
 
 // These refuse what is out of range.
 
-void expectFloats(const char *name, kiln_dtype dtype);
-void expectWithin(const char *name, int64_t value, int64_t least, int64_t most);
 const char *descaleHook(const char *name, int32_t block);
 const char *queryLayoutHook(kiln_layout layout, const char *name = "query_layout");
-void checkDropout(float dropout);
 
 } // namespace kiln::attention

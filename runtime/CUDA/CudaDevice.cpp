@@ -251,11 +251,6 @@ private:
   std::map<unsigned long long, Loaded> loaded;
 };
 
-struct CudaDevices {
-  std::mutex mutex;
-  std::map<int, CudaDevice> byOrdinal;
-};
-
 } // namespace
 } // namespace cuda
 
@@ -268,9 +263,7 @@ int cudaDeviceCount() {
 Device &cudaDevice(int ordinal) {
   if (const int count = cudaDeviceCount(); ordinal >= count)
     fail(KILN_ERROR_DEVICE, "device: there is no cuda:{}; the driver counts {}", ordinal, count);
-  auto &devices = perProcess<cuda::CudaDevices>();
-  const std::scoped_lock lock(devices.mutex);
-  return devices.byOrdinal.try_emplace(ordinal, ordinal).first->second;
+  return perProcess<cuda::CudaDevice>(ordinal);
 }
 
 } // namespace kiln

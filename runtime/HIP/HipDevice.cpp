@@ -138,11 +138,6 @@ private:
   std::map<std::string, Handle> modules;
 };
 
-struct HipDevices {
-  std::mutex mutex;
-  std::map<int, HipDevice> byOrdinal;
-};
-
 } // namespace
 } // namespace hip
 
@@ -155,9 +150,7 @@ int hipDeviceCount() {
 Device &hipDevice(int ordinal) {
   if (const int count = hipDeviceCount(); ordinal >= count)
     fail(KILN_ERROR_DEVICE, "device: there is no hip:{}; the runtime counts {}", ordinal, count);
-  auto &devices = perProcess<hip::HipDevices>();
-  const std::scoped_lock lock(devices.mutex);
-  return devices.byOrdinal.try_emplace(ordinal, ordinal).first->second;
+  return perProcess<hip::HipDevice>(ordinal);
 }
 
 } // namespace kiln
