@@ -36,8 +36,6 @@ void checkRow(const Json &row, bool inGroup) {
       throw std::runtime_error("a row has the unknown field \"" + name + '"');
     if (!field.value().is_object())
       throw std::runtime_error("a row's \"" + name + "\" must be an object");
-    if (name != "when" && row.contains("rows"))
-      throw std::runtime_error("a group of rows cannot have its own \"" + name + '"');
   }
   const Json when = row.value("when", Json::object());
   for (const auto &condition : when.items())
@@ -90,9 +88,17 @@ Json chooseRow(const Json &rows, const Variant &variant) {
   for (const Json &row : rows) {
     if (!suits(row, variant))
       continue;
-    if (Json chosen = row.contains("rows") ? chooseRow(row["rows"], variant) : row;
-        !chosen.is_null())
-      return chosen;
+    if (!row.contains("rows"))
+      return row;
+    const Json chosen = chooseRow(row["rows"], variant);
+    if (chosen.is_null())
+      continue;
+    Json joined;
+    for (const char *part : {"constants", "schedule"}) {
+      joined[part] = row.value(part, Json::object());
+      joined[part].update(chosen.value(part, Json::object()));
+    }
+    return joined;
   }
   return {};
 }

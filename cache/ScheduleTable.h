@@ -5,7 +5,8 @@
 
 namespace kiln {
 
-/// The first row that suits, or null. Throws `SourceError` for a mistake in any row.
+/// The first row that suits, with what its groups hand down, or null. Throws `SourceError` for a
+/// mistake in any row.
 nlohmann::json scheduleRowFor(const Variant &variant, const SourceFile &table);
 
 } // namespace kiln

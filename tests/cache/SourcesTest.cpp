@@ -116,6 +116,22 @@ TEST_F(Sources, RowsOfAGroupMeetItsConditionsToo) {
   EXPECT_EQ(request({.target = "sm_90a"}).schedule, Json::object());
 }
 
+TEST_F(Sources, AGroupHandsDownWhatItsRowsDoNotSet) {
+  folder.write("main.tile", "");
+  folder.write("main.schedules.json", R"([
+    {"target": "cpu", "constants": {"M": 1, "N": 1}, "schedule": {"rings": {"a": 1}}, "rows": [
+      {"constants": {"N": 2}, "rows": [{"when": {"A": 1}, "schedule": {"rings": {"b": 2}}}]},
+      {"when": {"A": 2}, "schedule": {"turns": true}}]},
+    {"target": "cpu", "constants": {"K": 3}}])");
+  const auto chosenFor = [&](int a) {
+    const Request chosen = request({"cpu", {{"A", a}}});
+    return Json{chosen.constants, chosen.schedule}.dump();
+  };
+  EXPECT_EQ(chosenFor(1), R"([{"A":1,"M":1,"N":2},{"rings":{"b":2}}])");
+  EXPECT_EQ(chosenFor(2), R"([{"A":2,"M":1,"N":1},{"rings":{"a":1},"turns":true}])");
+  EXPECT_EQ(chosenFor(3), R"([{"A":3,"K":3},{}])");
+}
+
 TEST_F(Sources, NamesTheMistakeInATable) {
   folder.write("main.tile", "");
   for (const auto &[table, cause] : std::map<std::string, std::string>{
@@ -126,7 +142,7 @@ TEST_F(Sources, NamesTheMistakeInATable) {
            {R"([{"target": "cpu", "when": {"D": {"at_least": 1}}}])", "condition on \"D\""},
            {R"([{"target": "cpu", "when": {"D": {"only": 1}}}])", "condition on \"D\""},
            {R"([{"target": "cpu", "rows": [{"shedule": {}}]}])", "unknown field"},
-           {R"([{"target": "cpu", "rows": [], "schedule": {}}])", "a group of rows cannot"},
+           {R"([{"target": "cpu", "rows": [], "schedule": 1}])", "must be an object"},
            {R"([{"target": "cpu", "when": 3}])", "\"when\" must be an object"}}) {
     folder.write("main.schedules.json", table);
     EXPECT_THAT([&] { request(); }, ThrowsMessage<SourceError>(AllOf(
