@@ -8,7 +8,9 @@ from torch.autograd.graph import increment_version
 
 from kiln._native import LAYOUTS, ROTARY
 from kiln._options import CONVERTERS
-from kiln._plans import append_plan, key_layout
+from kiln._plans import append_plan
+from kiln._recipe import key_layout
+from kiln._spelling import Spelling
 from kiln._tensors import current_stream, describe, expect_tensor, refuse_gradients
 
 
@@ -68,12 +70,8 @@ def rotary(
         interleaved: Pairs 2i with 2i + 1, in place of i with i + n.
     """
     out = torch.zeros_like(expect_tensor("x", x), memory_format=torch.contiguous_format)
-    try:
+    with Spelling(k="x", k_cache="x"):
         _run(x, positions, {"k_cache": out, "cos": cos, "sin": sin}, interleaved, keeps_places=True)
-    except ValueError as error:
-        if str(error).startswith("k"):
-            raise ValueError("x" + str(error)[1:]) from None
-        raise
     return out
 
 

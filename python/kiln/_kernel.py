@@ -14,7 +14,14 @@ from torch.autograd.graph import increment_version
 from kiln import _native
 from kiln._nvrtc import configure_nvrtc
 from kiln._plans import planning
-from kiln._tensors import DTYPE_NAMES, current_stream, describe, workspace_beside
+from kiln._tensors import (
+    DTYPE_NAMES,
+    current_stream,
+    describe,
+    expect_tensor,
+    refuse_gradients,
+    workspace_beside,
+)
 
 Item = bool | int | float | str | torch.dtype | None
 Constant = Item | Sequence[Item]
@@ -60,7 +67,7 @@ class Kernel:
             raise TypeError("a kernel needs at least one tensor, which says where it runs")
         device = first.get_device() if first.is_cuda else -1
         if device not in self._loaded:
-            with planning({}):
+            with planning():
                 kernel = _native.Kernel(self._source, self._name, device)
             self._loaded[device] = kernel, kernel.parameters
         kernel, parameters = self._loaded[device]
@@ -100,11 +107,7 @@ def _bind(names: list[str], positional: tuple[Any, ...], named: dict[str, Any]) 
 
 
 def _view(name: str, value: object) -> _native.Description:
-    if isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled():
-        raise ValueError(
-            f"{name} requires gradients, and a loaded kernel has no backward pass; "
-            f"call under torch.no_grad(), or pass {name}.detach()"
-        )
+    refuse_gradients({name: expect_tensor(name, value)})
     return describe(name, value)
 
 

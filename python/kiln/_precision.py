@@ -7,6 +7,7 @@ from torch import Tensor
 
 from kiln._problem import Problem
 from kiln._quantize import Quantized, Tokens
+from kiln._spelling import Spelling
 from kiln._tensors import FP8_CODES, e4m3_beside
 
 BLOCK = 128
@@ -41,20 +42,9 @@ def rotate_back(problem: Problem, name: str, gradient: Tensor, out: Tensor) -> T
 def _tokens(problem: Problem, name: str, x: Tensor) -> Iterator[Tokens]:
     """Errors get attention's names."""
     side = "k" if name[0] in "kv" else "q"
-    names = {
-        "x": name,
-        "out": name,
-        "cu_seqlens": f"cu_seqlens_{side}",
-        "seqused": f"seqused_{side}",
-    }
-    try:
-        yield Tokens(x, *(problem.tensors.get(names[each]) for each in ("cu_seqlens", "seqused")))
-    except ValueError as error:
-        text = str(error)
-        for own in sorted(names, key=len, reverse=True):
-            if text.startswith(own):
-                raise ValueError(names[own] + text.removeprefix(own)) from None
-        raise
+    offsets, lengths = f"cu_seqlens_{side}", f"seqused_{side}"
+    with Spelling(x=name, out=name, cu_seqlens=offsets, seqused=lengths):
+        yield Tokens(x, problem.tensors.get(offsets), problem.tensors.get(lengths))
 
 
 def _check(problem: Problem) -> None:

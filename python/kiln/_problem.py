@@ -8,7 +8,7 @@ from torch import Tensor
 from kiln._dropout import draw_seed, seed_on
 from kiln._native import Arguments
 from kiln._options import CONVERTERS, as_it_is
-from kiln._plans import Recipe
+from kiln._recipe import Recipe
 from kiln._tensors import FP8_CODES, HALF_CODES, describe
 
 _OFFSETS = ("q", "cu_seqlens_q"), ("k", "cu_seqlens_k"), ("v", "cu_seqlens_k")

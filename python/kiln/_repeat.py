@@ -13,7 +13,7 @@ from torch import Tensor
 
 from kiln._forward import launch, prepare_forward
 from kiln._native import Arguments, Plan
-from kiln._plans import REMEMBERED, runs
+from kiln._plans import REMEMBERED, backward_plan, forward_plan, training_plan
 from kiln._problem import Problem
 from kiln._tensors import current_stream
 
@@ -28,6 +28,16 @@ class Run(NamedTuple):
     device: int
     new_results: list[tuple[tuple[int, ...], tuple[int, ...], torch.dtype]]
     workspace_bytes: int
+
+
+runs: dict[Hashable, Run] = {}
+
+
+def forget() -> None:
+    """The next call of attention plans anew."""
+    runs.clear()
+    for plans in (forward_plan, backward_plan, training_plan):
+        plans.cache_clear()
 
 
 def run_or_repeat(
@@ -45,7 +55,7 @@ def run_or_repeat(
     if out is not None:
         tensors.append(out)
 
-    run: Run | None = runs.get(form)
+    run = runs.get(form)
     if run is not None and all(map(operator.call, run.fits, tensors)):
         _, plan, arguments, device, new_results, size = run
         if device < 0 or device == torch._C._cuda_getDevice():

@@ -1,8 +1,8 @@
 """Which form of the forward kernel suits a call, as far as its shapes tell."""
 
 from kiln._native import SPLITS
-from kiln._plans import Tiling
 from kiln._problem import Problem
+from kiln._recipe import Tiling
 
 _TILE_ROWS = 128
 _FEW_ROWS = 64

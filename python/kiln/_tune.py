@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from kiln import _native, _plans
+from kiln import _native, _repeat
 from kiln._nvrtc import configure_nvrtc
 
 
@@ -18,7 +18,7 @@ def tune(trial: Callable[[], float], *, rounds: int = 4, jobs: int = 0) -> list[
 
     def judge() -> float | None:
         nonlocal was_right
-        _plans.forget()
+        _repeat.forget()
         try:
             seconds = float(trial())
         except AssertionError:
@@ -32,5 +32,5 @@ def tune(trial: Callable[[], float], *, rounds: int = 4, jobs: int = 0) -> list[
     try:
         report: list[dict[str, Any]] = json.loads(_native.tune(judge, rounds, jobs))
     finally:
-        _plans.forget()
+        _repeat.forget()
     return report

@@ -59,6 +59,10 @@ def poisoned_allocations():
         torch.set_deterministic_debug_mode("default")
 
 
+def shifted(x):
+    return x.new_empty(x.numel() + 1)[1:].view(x.shape).copy_(x)
+
+
 def load(name, **constants):
     return kiln.load(KERNELS / f"{name}.tile", **constants)
 

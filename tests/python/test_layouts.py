@@ -1,11 +1,11 @@
-"""Views of every kind give the bits that contiguous tensors give."""
+"""Aligned views give the bits of contiguous tensors, and others are as accurate."""
 
 import pytest
 import torch
 
 import kiln
 from oracle import assert_accurate
-from support import amid_poison, check_attention, draw, normal
+from support import amid_poison, check_attention, draw, normal, shifted
 
 
 def assert_as_if_contiguous(q, k, v, causal):
@@ -45,10 +45,6 @@ def test_expanded_keys(device, causal, axis):
 def test_any_stride_on_an_axis_of_one(device):
     inputs = draw(device, 150, 201, batch=1, heads=(1, 1))
     assert_as_if_contiguous(*(x.as_strided(x.shape, (7, 64, 3, 1)) for x in inputs), False)
-
-
-def shifted(x):
-    return x.new_empty(x.numel() + 1)[1:].view(x.shape).copy_(x)
 
 
 def with_odd_strides(x):

@@ -4,14 +4,14 @@ import pytest
 import torch
 
 import kiln
-from kiln import _plans, _repeat
+from kiln import _repeat
 from oracle import assert_accurate
-from support import draw
+from support import draw, shifted
 
 
 @pytest.fixture(autouse=True)
 def _nothing_known():
-    _plans.runs.clear()
+    _repeat.runs.clear()
 
 
 def test_it_reads_and_writes_its_own_tensors(device, monkeypatch):
@@ -31,9 +31,9 @@ def test_it_takes_new_options_and_a_new_out(device):
     ]
     for call in calls:
         assert kiln.attention(q, k, v, **call) is call["out"]
-    assert len(_plans.runs) == 1
+    assert len(_repeat.runs) == 1
     for call in calls:
-        _plans.runs.clear()
+        _repeat.runs.clear()
         assert torch.equal(call["out"], kiln.attention(q, k, v, seqused_k=call["seqused_k"]))
 
 
@@ -47,8 +47,7 @@ def test_a_tensor_that_is_converted_is_converted_again(device):
 def test_an_address_that_is_aligned_otherwise_gets_its_own_plan(device):
     q, k, v = draw(device, 5, 9)
     kiln.attention(q, k, v, return_lse=True)
-    shifted = q.new_empty(q.numel() + 1)[1:].view(q.shape).copy_(q)
-    assert_accurate(*kiln.attention(shifted, k, v, return_lse=True), q, k, v)
+    assert_accurate(*kiln.attention(shifted(q), k, v, return_lse=True), q, k, v)
 
 
 def test_other_strides_and_other_things_are_noticed(device):
@@ -57,7 +56,7 @@ def test_other_strides_and_other_things_are_noticed(device):
     assert torch.equal(kiln.attention(q, k, torch.cat([v, v], 2)[:, :, : v.shape[2]]), expected)
     with pytest.raises(TypeError, match="v must be"):
         kiln.attention(q, k, None)
-    with pytest.raises(ValueError, match="v"):
+    with pytest.raises(ValueError, match=r"^v\b"):
         kiln.attention(q, k, v.float())
 
 

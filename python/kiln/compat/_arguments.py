@@ -1,55 +1,12 @@
 """Arguments that several libraries spell alike, as Kiln's options."""
 
 import operator
-import re
 from collections.abc import Iterable
-from types import TracebackType
 
-import torch
 from torch import Tensor
 
 import kiln
-
-
-class Spelling:
-    """Within `with`, an error that starts with Kiln's name for an argument gets the caller's."""
-
-    def __init__(self, **names: str) -> None:
-        self._names = names
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
-        if isinstance(error, TypeError | ValueError):
-            error.args = (
-                re.sub(r"^\w+", lambda word: self._names.get(word[0], word[0]), str(error)),
-            )
-
-
-class Tokens:
-    """Those of a (batch, tokens, ...) tensor, or of a packed one. Nothing here waits for a GPU."""
-
-    def __init__(self, x: Tensor, offsets: Tensor | None) -> None:
-        self._offsets, self._count, self._device = offsets, x.shape[offsets is None], x.device
-        self.batches = None
-        if offsets is not None:
-            self.batches = torch.bucketize(self._all(), offsets[1:-1], right=True, out_int32=True)
-
-    def _all(self) -> Tensor:
-        return torch.arange(self._count, dtype=torch.int32, device=self._device)
-
-    def each(self, values: Tensor) -> Tensor:
-        """For each token, its sequence's value."""
-        return values[:, None] if self.batches is None else values[self.batches]
-
-    def following(self, firsts: Tensor) -> Tensor:
-        """Counts up from each sequence's first. A token in no sequence gets -1."""
-        if self._offsets is None:
-            return self.each(firsts) + self._all() if self._count != 1 else self.each(firsts)
-        tokens = self._all()
-        is_owned = (self._offsets[0] <= tokens) & (tokens < self._offsets[-1])
-        return (tokens + self.each(firsts - self._offsets[:-1])).where(is_owned, -1)
+from kiln._tensors import expect_tensor
 
 
 def splitting(num_splits: int) -> kiln.Options:
@@ -77,9 +34,7 @@ def masking(causal: bool, left: int, right: int) -> kiln.Options:
 
 
 def lengths_between(name: str, offsets: Tensor) -> Tensor:
-    if not isinstance(offsets, Tensor):
-        raise TypeError(f"{name} must be a torch.Tensor, not {type(offsets).__name__}")
-    if offsets.ndim != 1:
+    if expect_tensor(name, offsets).ndim != 1:
         raise ValueError(f"{name} must be (batch + 1), not {tuple(offsets.shape)}")
     return offsets.diff()
 
@@ -97,9 +52,7 @@ def varlen(cu_seqlens_q: Tensor, cu_seqlens_k: Tensor, block_table: Tensor | Non
 
 def unstack(name: str, stacked: Tensor, count: int) -> tuple[Tensor, ...]:
     """Views of the parts of (..., count, heads, head size)."""
-    if not isinstance(stacked, Tensor):
-        raise TypeError(f"{name} must be a torch.Tensor, not {type(stacked).__name__}")
-    if stacked.ndim < 4 or stacked.shape[-3] != count:
+    if expect_tensor(name, stacked).ndim < 4 or stacked.shape[-3] != count:
         shape = tuple(stacked.shape)
         raise ValueError(f"{name} must be (..., {count}, heads, head size), not {shape}")
     return stacked.unbind(-3)

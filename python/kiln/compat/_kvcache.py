@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 
 import kiln
+from kiln._spelling import Spelling
 from kiln._tensors import expect_tensor
-from kiln.compat._arguments import Spelling, Tokens, lengths_between
+from kiln.compat._arguments import lengths_between
+from kiln.compat._tokens import Tokens
 
 _SPELLING = Spelling(
     positions="cache_seqlens", batch_indices="cache_batch_idx", cos="rotary_cos", sin="rotary_sin"

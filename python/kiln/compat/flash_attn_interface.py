@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 import kiln
-from kiln.compat._arguments import Spelling, descales, masking, splitting, window_sides
+from kiln._spelling import Spelling
+from kiln.compat._arguments import descales, masking, splitting, window_sides
 from kiln.compat._kvcache import NewTokens, extend
 
 __all__ = [

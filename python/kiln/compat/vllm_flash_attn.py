@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 import kiln
-from kiln.compat._arguments import Spelling, descales, masking, splitting, window_sides
+from kiln._spelling import Spelling
+from kiln.compat._arguments import descales, masking, splitting, window_sides
 from kiln.compat.flash_attn._conventions import lse_from_kiln
 from kiln.compat.flash_attn_interface import get_scheduler_metadata
 

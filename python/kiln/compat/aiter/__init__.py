@@ -9,14 +9,8 @@ import torch
 from torch import Tensor
 
 import kiln
-from kiln.compat._arguments import (
-    Spelling,
-    lengths_between,
-    masking,
-    seed_for,
-    varlen,
-    window_sides,
-)
+from kiln._spelling import Spelling
+from kiln.compat._arguments import lengths_between, masking, seed_for, varlen, window_sides
 from kiln.compat.aiter import dtypes
 
 __all__ = ["dtypes", "flash_attn_func", "flash_attn_varlen_func"]

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from torch import Tensor
 
 import kiln
-from kiln.compat._arguments import Spelling, refuse, unstack, varlen
+from kiln._spelling import Spelling
+from kiln.compat._arguments import refuse, unstack, varlen
 from kiln.compat.flash_attn.flash_attn_interface import Longest, Result, _attend, _options
 
 

@@ -6,15 +6,8 @@ import torch
 from torch import Tensor
 
 import kiln
-from kiln.compat._arguments import (
-    Spelling,
-    masking,
-    refuse,
-    seed_for,
-    unstack,
-    varlen,
-    window_sides,
-)
+from kiln._spelling import Spelling
+from kiln.compat._arguments import masking, refuse, seed_for, unstack, varlen, window_sides
 from kiln.compat.flash_attn._conventions import block_width, lse_from_kiln, lse_to_kiln, s_dmask
 from kiln.compat.flash_attn._kvcache import (
     flash_attn_with_kvcache as flash_attn_with_kvcache,  # noqa: PLC0414 - it lives here upstream.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import kiln
-from kiln.compat._arguments import Spelling
+from kiln._spelling import Spelling
 from kiln.compat.flashinfer._positions import Inputs, add_alibi, with_rope
 
 Result = Tensor | tuple[Tensor, Tensor]  # out, or (out, lse)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 import kiln
-from kiln.compat._arguments import Tokens
+from kiln.compat._tokens import Tokens
 from kiln.compat.flashinfer.page import get_seq_lens
 
 Inputs = tuple[Tensor, Tensor, Tensor]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from kiln.compat._arguments import Spelling
+from kiln._spelling import Spelling
 from kiln.compat.flashinfer._call import Dtype, Result, Run, Variant
 from kiln.compat.flashinfer._wrapper import Plan, Wrapper, dtypes_of
 

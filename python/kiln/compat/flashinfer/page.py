@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 import kiln
-from kiln.compat._arguments import Spelling, Tokens
+from kiln._spelling import Spelling
+from kiln.compat._tokens import Tokens
 
 Cache = Tensor | tuple[Tensor, Tensor]
 Layout = Literal["NHD", "HND"]
