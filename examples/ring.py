@@ -10,6 +10,8 @@ from kiln.distributed import gather, ring_attention, shard
 
 
 def main() -> None:
+    if not dist.is_torchelastic_launched():
+        raise SystemExit(__doc__)
     has_gpus = torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"])
     if has_gpus:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))

@@ -46,7 +46,7 @@ void printSpeed(const Json &speed) {
            tflops < 1 ? tflops * 1e3 : tflops, tflops < 1 ? 'G' : 'T');
 }
 
-static void printKernel(const Json &kernel, bool onCpu) {
+static void printKernel(const Json &kernel, const Json &target) {
   std::vector<std::string> parameters;
   for (const Json &parameter : kernel["parameters"]) {
     std::string type = parameter["dtype"];
@@ -57,7 +57,7 @@ static void printKernel(const Json &kernel, bool onCpu) {
   printRow("kernel", "{}({})", plain(kernel["name"]), fmt::join(parameters, ", "));
 
   const std::string sharedBytes = plain(kernel["shared_bytes"]);
-  if (onCpu) {
+  if (target == "cpu") {
     printRow("", "{} bytes of scratch for each thread", sharedBytes);
     return;
   }
@@ -65,16 +65,18 @@ static void printKernel(const Json &kernel, bool onCpu) {
   if (kernel["registers"] == 0)
     printRow("", "registers and spills unknown: with no NVRTC, the driver assembles it");
   else
-    printRow("", "{} registers, {} bytes spilled, wgmma {}", plain(kernel["registers"]),
+    printRow("", "{} registers, {} bytes spilled{}", plain(kernel["registers"]),
              plain(kernel["spill_bytes"]),
-             kernel["serialized_mma"] == true ? "serialized" : "not serialized");
+             target != "sm_90a"                 ? ""
+             : kernel["serialized_mma"] == true ? ", wgmma serialized"
+                                                : ", wgmma not serialized");
 }
 
 void printManifest(const Json &manifest) {
   printRow("constants", "{}", assignments(manifest["constants"]));
   printRow("schedule", "{}", manifest["key"]["schedule"].dump());
   for (const Json &kernel : manifest["kernels"])
-    printKernel(kernel, manifest["key"]["target"] == "cpu");
+    printKernel(kernel, manifest["key"]["target"]);
 
   std::vector<std::string> stages;
   for (const auto &stage : manifest["stage_milliseconds"].items())

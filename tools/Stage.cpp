@@ -38,7 +38,10 @@ Twin Stage::allocate(kiln_dtype dtype, Extents shape) {
   auto size = static_cast<double>(bytesOf(dtype));
   for (const int64_t extent : shape)
     size *= static_cast<double>(extent);
-  requireMemory(size);
+  double total = size;
+  for (size_t index = 0; index < used; ++index)
+    total += static_cast<double>(blocks[index]->bytes);
+  requireMemory(device.type == KILN_DEVICE_CPU ? 2 * total : total); // Both twins are the host's.
   const size_t bytes = static_cast<size_t>(size) + 2 * kMargin;
 
   if (used == blocks.size())

@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <optional>
 
 #include "Gpu.h"
@@ -82,7 +83,10 @@ bool serve(int steps) {
 } // namespace serve
 
 int main(int argc, char **argv) try {
-  return serve::serve(argc > 1 ? std::stoi(argv[1]) : 1000) ? 0 : 1;
+  const int steps = argc > 1 ? std::atoi(argv[1]) : 1000;
+  if (steps < 1)
+    throw std::invalid_argument("usage: serve [STEPS], with at least one step");
+  return serve::serve(steps) ? 0 : 1;
 } catch (const std::exception &error) {
   std::fprintf(stderr, "serve: %s\n", error.what());
   return 1;

@@ -101,6 +101,12 @@ def test_a_nested_config(tmp_path):
     assert {tuple(x["visible"]) for x in kernels} == {("causal",), ("causal", "WindowLeft")}
 
 
+def test_multi_query_outranks_a_count_of_kv_heads(tmp_path):
+    falcon = {"hidden_size": 256, "num_attention_heads": 4, "num_kv_heads": 4, "multi_query": True}
+    kernels = warm(saved(tmp_path, falcon), tmp_path / "bundle", "--dtype", "bf16")
+    assert any(x["FOLD_HEADS"] for x in kernels)
+
+
 def test_an_mla_config_for_a_gpu_that_is_not_there(tmp_path):
     kernels = warm(saved(tmp_path, LATENT), tmp_path / "bundle", "--page-size", 64, target="sm_90a")
     sizes = {(x["HEAD_DIM"], x["VALUE_DIM"], x["qv"], x["PAGE_SIZE"]) for x in kernels}

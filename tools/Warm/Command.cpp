@@ -15,11 +15,13 @@ namespace fs = std::filesystem;
 struct Work {
   std::set<std::pair<std::string, Json>> compiles; ///< Each a target and a variant.
   std::set<fs::path> copies; ///< Entries of users' kernels, whose sources are not at hand.
+  bool hasModel = false;
 };
 
 void addModel(Work &work, const fs::path &file, const WarmOptions &options) {
   const Model model =
       readModel(file, options.dtype ? std::optional(dtypeNamed(*options.dtype)) : std::nullopt);
+  work.hasModel = true;
   for (const std::string &target : options.targets) {
     // All GPUs have the same variants.
     const kiln_device device{target == "cpu" ? KILN_DEVICE_CPU : KILN_DEVICE_CUDA, 0};
@@ -99,6 +101,10 @@ void warm(const WarmOptions &options, bool json) {
     else
       addCache(work, source, options);
   }
+  if (!work.hasModel && (options.dtype || options.kvDtype || options.batchInvariant ||
+                         options.pageSizes != WarmOptions().pageSizes))
+    fmt::print(stderr, "kiln: warning: --dtype, --kv-dtype, --page-size and --batch-invariant "
+                       "apply only to a model, and none is given\n");
 
   Json entries = compileAll(work, options);
   for (const fs::path &entry : work.copies) {

@@ -95,8 +95,9 @@ Model describe(const Config &config, std::optional<kiln_dtype> dtype) {
                         ? config.count(size)
                         : config.count({"hidden_size", "n_embd", "n_embed", "d_model"}) / heads;
     model.valueDim = config.has({"v_head_dim"}) ? config.count({"v_head_dim"}) : model.headDim;
-    model.sharesKeys =
-        config.has(kvHeads) ? config.count(kvHeads) < heads : config.has({"multi_query"});
+    // With multi_query, an older Falcon has one KV head, whatever num_kv_heads says.
+    model.sharesKeys = (config.has({"multi_query"}) && !config.has({"new_decoder_architecture"})) ||
+                       (config.has(kvHeads) && config.count(kvHeads) < heads);
   }
   model.dtype = dtype ? *dtype : config.dtype();
   return model;
