@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import os
-import re
 import sys
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +12,7 @@ import torch
 
 import kiln
 from benchmarks import contenders, timing
+from benchmarks.flags import file_to_read, file_to_write, pattern, positive
 from benchmarks.report import Report, Row, format_speed
 from benchmarks.workloads import WORKLOADS, Decode, Workload, captured_rows, error_limit, timer_for
 
@@ -99,17 +99,22 @@ def run(
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("--rows", default="", metavar="REGEX", help="such as 'dense|model' or 'backward-d128'")
+    add(
+        "--rows",
+        type=pattern,
+        default="",
+        metavar="REGEX",
+        help="such as 'dense|model' or 'backward-d128'",
+    )
     add("--contenders", nargs="+", choices=contenders.NAMES, default=contenders.NAMES)
-    add("--bursts", type=int, default=timing.BURSTS, metavar="N", help="of each contender")
+    add("--bursts", type=positive, default=timing.BURSTS, metavar="N", help="of each contender")
     add("--sustained", action="store_true", help="make each burst last a second")
-    add("--captured", type=Path, metavar="FILE", help="add a row for each q, k and v in it")
-    add("--json", type=Path, metavar="FILE", help="save the results")
-    add("--plot", type=Path, metavar="FILE", help="draw the results, as .png or .svg")
-    add("--load", type=Path, metavar="FILE", help="show saved results and time nothing")
+    add("--captured", type=file_to_read, metavar="FILE", help="add a row for each q, k and v in it")
+    add("--plot", type=file_to_write, metavar="FILE", help="draw the results, as .png or .svg")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--json", type=file_to_write, metavar="FILE", help="save the results")
+    add("--load", type=file_to_read, metavar="FILE", help="show saved results and time nothing")
     options = parser.parse_args()
-    if options.bursts < 1:
-        parser.error("--bursts must be at least 1")
 
     if options.load:
         report = Report.read(options.load)
@@ -118,10 +123,11 @@ def main() -> int:
         present = [w for w in WORKLOADS if w.device == "cpu" or has_gpu]
         if options.captured:
             present += captured_rows(options.captured, "cuda" if has_gpu else "cpu")
-        workloads = [w for w in present if re.search(options.rows, w.name)]
+        present = [w for w in present if any(name in w.contenders for name in options.contenders)]
+        workloads = [w for w in present if options.rows.search(w.name)]
         if not workloads:
             names = ", ".join(workload.name for workload in present)
-            parser.error(f"--rows matches none of the rows that this machine can run: {names}")
+            parser.error(f"--rows matches none of the rows that --contenders can run here: {names}")
         report = run(workloads, options.contenders, options.bursts, options.json, options.sustained)
 
     print(report.table())

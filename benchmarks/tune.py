@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import re
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -16,6 +15,7 @@ from typing import Any
 import torch
 
 import kiln
+from benchmarks.flags import pattern, positive
 from benchmarks.timing import Burst
 from benchmarks.workloads import (
     WORKLOADS,
@@ -92,19 +92,18 @@ def findings(rows: Sequence[Workload], **options: Any) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tune", description=__doc__)
-    parser.add_argument("--rows", required=True, metavar="REGEX", help="such as 'dense-d128'")
-    parser.add_argument("--rounds", type=int, default=4, metavar="N")
-    parser.add_argument("--bursts", type=int, default=1, metavar="N", help="of each trial")
-    parser.add_argument("--processes", type=int, default=1, metavar="N", help="a family to each")
+    add = parser.add_argument
+    add("--rows", type=pattern, required=True, metavar="REGEX", help="such as 'dense-d128'")
+    add("--rounds", type=int, default=4, metavar="N")
+    add("--bursts", type=positive, default=1, metavar="N", help="of each trial")
+    add("--processes", type=positive, default=1, metavar="N", help="a family to each")
     options = parser.parse_args()
-    if options.processes < 1:
-        parser.error(f"--processes must be at least 1, not {options.processes}")
 
     families: dict[object, list[Workload]] = {}
     for row in WORKLOADS:
         is_present = row.device == "cpu" or torch.cuda.is_available()
         is_held_out = row.name.startswith(("untuned", "scores", "matmul"))
-        if is_present and not is_held_out and re.search(options.rows, row.name):
+        if is_present and not is_held_out and options.rows.search(row.name):
             families.setdefault(family_of(row), []).append(row)
     if not families:
         parser.error("--rows matches no row that can be tuned on this machine")

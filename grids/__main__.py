@@ -3,13 +3,13 @@
 import argparse
 import json
 import os
-import re
 import sys
 import time
 from collections import Counter
 from pathlib import Path
 from random import Random
 
+from benchmarks.flags import file_to_write, pattern, positive
 from grids import aiter, flashinfer, fmha, rocm, runner, training
 from grids.grid import KILN_FMHA, PYTHON_CHECKS, Grid
 
@@ -40,23 +40,22 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m grids", description=__doc__)
     add = parser.add_argument
     add("names", nargs="+", choices=[*FAMILIES, *GRIDS], metavar="NAME", help="of: %(choices)s")
-    add("--device", help="cpu, cuda or cuda:N; by default a GPU if there is one")
-    add("--match", type=re.compile, default="", metavar="REGEX", help="only cases that match")
+    add("--device", help="cpu, cuda or cuda:N; by default an NVIDIA GPU if there is one")
+    add("--match", type=pattern, default="", metavar="REGEX", help="only cases that match")
     add("--cut", type=float, metavar="GFLOP", help="only cases of at most this much work")
     add(
         "--sample", type=positive, metavar="N", help="only N cases of each grid, the same each time"
     )
-    add("--results", type=Path, metavar="FILE", help="add results to it; skip what passed there")
+    add(
+        "--results",
+        type=file_to_write,
+        metavar="FILE",
+        help="add results to it; skip what passed there",
+    )
     add("--jobs", type=positive, metavar="N", help="cases at a time; by default one for each core")
     add("--time-limit", type=positive, metavar="SECONDS", help="stop after this long")
     add("--list", action="store_true", help="print the cases, and run none")
     return parser.parse_args()
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
 
 
 def choose_cases(options: argparse.Namespace) -> dict[str, str]:
@@ -81,7 +80,7 @@ def run(cases: dict[str, str], options: argparse.Namespace) -> dict[str, str]:
     """Each case's outcome."""
     device = options.device
     deadline = options.time_limit and time.monotonic() + options.time_limit
-    earlier = runner.passed_in(options.results, device) if options.results else set()
+    earlier = runner.resume(options.results, device) if options.results else set()
     outcomes = {line: "passed before" if line in earlier else "not run" for line in cases}
     failures = 0
 

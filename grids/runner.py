@@ -65,13 +65,17 @@ def _results_of(command: list[str], lines: list[str], seconds: float | None) -> 
             child.kill()
 
 
-def passed_in(path: Path, device: str) -> set[str]:
-    """The cases whose latest result in a file, on this device, is a pass."""
-    if not path.exists():
-        return set()
-    with path.open(encoding="utf-8") as file:
-        results = map(json.loads, filter(_is_whole, file))
-        latest = {r["case"]: r["passed"] for r in results if r["device"] == device}
+def resume(path: Path, device: str) -> set[str]:
+    """The cases whose latest result in a file, on this device, is a pass. Ends a cut last line."""
+    latest = {}
+    with path.open("a+", encoding="utf-8") as file:
+        file.seek(0)
+        for line in file:
+            with contextlib.suppress(json.JSONDecodeError):
+                if (result := json.loads(line))["device"] == device:
+                    latest[result["case"]] = result["passed"]
+            if not line.endswith("\n"):
+                file.write("\n")
     return {case for case, passed in latest.items() if passed}
 
 

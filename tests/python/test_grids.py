@@ -101,7 +101,15 @@ def test_resuming_runs_what_has_not_passed(tmp_path):
     assert run_grids(*command) == (0, ["fmha-save-softmax: 3 passed, 1 passed before, 0 failed"])
     passes = [json.loads(line)["passed"] for line in results.read_text().splitlines()]
     assert passes == [True] + [False] * 3 + [True] * 3
-    assert runner.passed_in(results, "cuda") == set()
+    assert runner.resume(results, "cuda") == set()
+
+
+def test_a_cut_line_costs_only_its_own_result(tmp_path):
+    a, b = (json.dumps({"case": case, "device": "cpu", "passed": True}) + "\n" for case in "ab")
+    (results := tmp_path / "results.jsonl").write_text(a + '{"errors": {"out": 0}')
+    assert runner.resume(results, "cpu") == {"a"}
+    results.write_text(results.read_text() + b)
+    assert runner.resume(results, "cpu") == {"a", "b"}
 
 
 ANSWER_ONE = """
