@@ -19,9 +19,9 @@ def layout_of(kind, device):
     return {}
 
 
-def caches_for(kind, device, widths=(40, 72), dtype=torch.bfloat16):
+def caches_for(kind, device, widths=(40, 72)):
     slabs = (2, 12) if kind == "dense" else (6, 4)
-    caches = [Guarded((*slabs, 3, width), dtype, device) for width in widths]
+    caches = [Guarded((*slabs, 3, width), torch.bfloat16, device) for width in widths]
     return caches, [cache.tensor.zero_() for cache in caches]
 
 
@@ -51,8 +51,9 @@ def test_tokens_land_in_their_places_and_nowhere_else(device, kind, packed):
         assert_holds(guard, cache)
 
 
-@pytest.mark.parametrize(("kind", "largest"), [(E4M3, 448), (E5M2, 57344)])
-def test_an_fp8_cache_is_scaled_and_saturates(device, kind, largest):
+@pytest.mark.parametrize("kind", [E4M3, E5M2], ids=["e4m3", "e5m2"])
+def test_an_fp8_cache_is_scaled_and_saturates(device, kind):
+    largest = torch.finfo(kind).max
     k = torch.tensor([1e6, -1e6, 3.0, 0.0], device=device).expand(1, 1, 2, 4).bfloat16()
     caches = [torch.zeros(1, 1, 2, 4, dtype=kind, device=device) for _ in "kv"]
     descale = torch.tensor([1.0, 2.0], device=device)

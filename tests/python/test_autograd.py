@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import kiln
-from support import assert_same_bits, draw
+from support import assert_same_bits, draw, poisoned_allocations
 
 
 def learning(device="cpu", **sizes):
@@ -107,9 +107,6 @@ def test_backward_by_hand_equals_autograd(device):
 
 def test_keys_that_no_head_reads(device):
     q, k, v = learning(device, heads=(0, 2))
-    torch.use_deterministic_algorithms(True)  # Makes torch.empty fill with NaN.
-    try:
+    with poisoned_allocations():
         gradients = torch.autograd.grad(kiln.attention(q, k, v).sum(), (k, v))
-    finally:
-        torch.use_deterministic_algorithms(False)
     assert not any(x.any() for x in gradients)

@@ -9,9 +9,9 @@ from flex import check_against_flex
 from support import ROOT, assert_same_bits, differentiate, draw, draw_packed, integers, oracle_for
 
 
-def scattered(device, queries=500, keys=700):
-    """Each batch and head has hidden, partial and full blocks, in no order."""
-    kinds = torch.randint(3, (2, 4, -(-queries // 128), -(-keys // 128)), device=device)
+def scattered(device):
+    """Each batch and head has hidden, partial and full blocks, in no order, in 500 x 700."""
+    kinds = torch.randint(3, (2, 4, 4, 6), device=device)
 
     def mask_mod(b, h, q, kv):
         kind = kinds[b, h, q // 128, kv // 128]
@@ -96,8 +96,9 @@ def test_bad_lists_cause_no_stray_access(device):
     for x in mask.as_tuple():
         if isinstance(x, torch.Tensor):
             x.copy_(torch.randint_like(x, -(2**31), 2**31 - 1))
-    out, *_ = differentiate(q, k, v, torch.randn_like(q), block_mask=mask)
+    out, _, gradients = differentiate(q, k, v, torch.randn_like(q), block_mask=mask)
     assert out.isfinite().all()
+    assert gradients["q"].isfinite().all()
 
 
 def test_what_does_not_go_with_one_is_refused():

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import kiln
+from kiln import _repeat
 from support import ROOT, draw, run_script
 
 
@@ -65,7 +66,7 @@ def test_runs_on_the_current_stream():
 
 
 @pytest.mark.gpu
-def test_streams_overlap(causal):
+def test_streams_do_not_disturb_each_other(causal):
     problems = [draw("cuda", 300 + 700 * i, 2000) for i in range(4)]
     expected = [kiln.attention(*inputs, causal=causal) for inputs in problems]
     streams = [torch.cuda.Stream() for _ in problems]
@@ -89,6 +90,7 @@ def test_cuda_graph(causal):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         out = two_layers()
+    _repeat.forget()  # A graph outlives its plans.
     for _ in range(3):
         q.normal_()
         graph.replay()

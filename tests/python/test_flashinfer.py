@@ -2,10 +2,12 @@
 
 import math
 from itertools import accumulate, pairwise
+from unittest.mock import Mock
 
 import pytest
 import torch
 
+import kiln
 from kiln.compat import flashinfer
 from random_calls import pack_bits
 from support import E4M3, assert_same_bits, in_pages, integers, normal
@@ -195,24 +197,26 @@ def test_a_window_that_only_the_run_has_is_honoured(device):
 
 
 @pytest.mark.parametrize("mode", [{"fixed_split_size": 4}, {"disable_split_kv": True}], ids=str)
-def test_batch_invariance(device, mode):
+def test_batch_invariance(device, mode, monkeypatch):
+    monkeypatch.setattr(kiln, "attention", attention := Mock(wraps=kiln.attention))
     batch = Batch(device, queries=(1, 1, 1))
     wrapper, (q, cache) = batch.decode(**mode)
     together = wrapper.run(q, cache)
     indptr, indices, last = batch.pages
     wrapper.plan(indptr[:2], indices, last[:1], HEADS, KV_HEADS, WIDTH, PAGE, **mode)
     assert_same_bits(wrapper.run(q[:1], cache), together[:1])
+    assert [call.kwargs["batch_invariant"] for call in attention.call_args_list] == [True, True]
 
 
 def test_each_run_sees_its_own_plan_while_the_stream_is_busy(device):
     first, second = Batch(device, (1, 1), (40, 500)), Batch(device, (1, 1, 1), (9, 9, 200))
     wrapper, inputs = first.decode()
     wrapper.run(*inputs)
+    copies = [[x.to(device, copy=True) for x in batch.pages] for batch in (first, second)]
     if device == "cuda":
         torch.cuda._sleep(100_000_000)
     outs = []
-    for batch in first, second:
-        lists = [x.to(device, copy=True) for x in batch.pages]
+    for batch, lists in zip((first, second), copies, strict=True):
         wrapper.plan(*lists, HEADS, KV_HEADS, WIDTH, PAGE)
         lists[1].zero_()
         outs.append(wrapper.run(batch.q, batch.caches))

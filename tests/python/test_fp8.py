@@ -44,6 +44,17 @@ def test_long_rows_keep_their_sums(device, head_dim, noise):
         assert ((out - wanted).abs() / wanted).max() < 0.02
 
 
+@pytest.mark.parametrize("rise", [20, 2000])
+def test_scores_that_keep_rising(device, rise):
+    """No weight may pass e4m3's range while the reference lags behind the highest score."""
+    q, k = (torch.zeros(1, size, 1, 32, device=device) for size in (200, 8192))
+    q[..., 0], k[0, :, 0, 0] = 1, torch.linspace(0, 16, 8192, device=device)
+    v = 1 + 0.25 * torch.randn_like(k)
+    inputs = [x.to(E4M3) for x in (q, k, v)]
+    out = kiln.attention(*inputs, scale=rise / 16)
+    assert relative_error(out, exact(*inputs, scale=rise / 16)) < 0.01
+
+
 def test_small_weights_add_up_beside_a_large_one(device):
     """Each is 2**-20 of the peak, which e4m3 cannot span, and all are a tenth of the row."""
     q, k, v = (torch.zeros(1, size, 1, 32, device=device) for size in (1, LONG, LONG))

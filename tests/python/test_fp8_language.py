@@ -82,13 +82,3 @@ def test_promotion_at_every_swizzle(device, n, k, b_transposed):
 @pytest.mark.parametrize("dtypes", [(E4M3, E5M2), (E5M2, E4M3), (E5M2, E5M2)], ids=str)
 def test_either_kind_on_either_side(device, dtypes):
     check_product(device, *dtypes)
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.int32], ids=str)
-def test_reduce_max(device, dtype):
-    x = (100 * torch.randn(300, 64, device=device) - 10 * torch.arange(64, device=device)).to(dtype)
-    highest = torch.full((64,), -300, dtype=dtype, device=device)
-    expected = torch.maximum(x[1:].amax(0), highest)
-    x[0] = torch.nan if dtype.is_floating_point else -1000
-    load("maxima", T=dtype)(x, highest)
-    assert_same_bits(highest, expected)

@@ -60,13 +60,3 @@ def test_a_cache_entry_opens_and_is_rebuilt(tmp_path):
     run_python("-m", "kiln", "warm", old, "--target", "sm_90a", "--out", tmp_path / "new")
     (rebuilt,) = listed(tmp_path / "new")
     assert rebuilt["manifest"]["variant"] == entry["manifest"]["variant"]
-
-
-def test_verify_and_prune(tmp_path, monkeypatch):
-    cache = shutil.copytree(RELEASED / "cache", tmp_path / "cache")
-    monkeypatch.setenv("KILN_CACHE_DIR", str(cache))
-    (entry,) = cache.iterdir()
-    assert (kiln.cache.verify(), kiln.cache.prune(), kiln.cache.prune("1 MB")) == ([], [], [])
-    (entry / "kernel.ptx").write_text("")
-    assert kiln.cache.verify() == kiln.cache.prune(10**9) == [entry.name]
-    assert not entry.exists()

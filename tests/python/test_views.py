@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import float16, float32, int32
 
-from support import Guarded, assert_holds, load, whole
+from support import Guarded, assert_holds, assert_same_bits, load, whole
 
 MOST, LEAST = 2**31 - 1, -(2**31)
 
@@ -158,3 +158,13 @@ def test_strided_views(device, element, source, target):
     LAYOUTS[target](expected).copy_(x)
     assert torch.equal(y, expected)
     assert torch.equal(z, expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32], ids=str)
+def test_reduce_max(device, dtype):
+    x = (100 * torch.randn(300, 64, device=device) - 10 * torch.arange(64, device=device)).to(dtype)
+    highest = torch.full((64,), -300, dtype=dtype, device=device)
+    expected = torch.maximum(x[1:].amax(0), highest)
+    x[0] = torch.nan if dtype.is_floating_point else -1000
+    load("maxima", T=dtype)(x, highest)
+    assert_same_bits(highest, expected)

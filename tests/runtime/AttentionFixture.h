@@ -69,12 +69,6 @@ struct AttentionFixture : Fixture {
   Plan plan() const { return Plan(options); }
 
   /// Expects `action` to be refused while `field` holds `value`.
-  static void expectRefusal(auto action, auto &field, auto value, const char *message) {
-    const auto intact = std::exchange(field, value);
-    EXPECT_THAT(action, refuses(message));
-    field = intact;
-  }
-
   kiln_plan_options options{.dtype = KILN_DTYPE_F32, .head_dim = 1};
 };
 

@@ -144,6 +144,16 @@ TEST_F(AttentionOptions, NothingUnplannedIsIgnored) {
   KILN_EXPECT_REFUSAL(dropout_seed);
   KILN_EXPECT_REFUSAL(highest);
   KILN_EXPECT_REFUSAL(total);
+  KILN_EXPECT_REFUSAL(remainder);
+  KILN_EXPECT_REFUSAL(out_scale);
+  KILN_EXPECT_REFUSAL(qv);
+  KILN_EXPECT_REFUSAL(cache_batch_idx);
+  KILN_EXPECT_REFUSAL(cache_leftpad);
+  KILN_EXPECT_REFUSAL(cp_seqused_k);
+  KILN_EXPECT_REFUSAL(kv_num_blocks);
+  KILN_EXPECT_REFUSAL(kv_indices);
+  KILN_EXPECT_REFUSAL(full_kv_num_blocks);
+  KILN_EXPECT_REFUSAL(full_kv_indices);
 #undef KILN_EXPECT_REFUSAL
   expect(in.arguments.query_offset, 1, "query_offset");
   expect(in.arguments.key_offset, -1, "key_offset");

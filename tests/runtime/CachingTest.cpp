@@ -23,7 +23,7 @@ struct Caching : Fixture {
     const pid_t child = fork();
     if (child == 0) {
       alarm(30);
-      _exit(origin());
+      [&]() noexcept { _exit(origin()); }(); // An exception must not reach the other tests.
     }
     int status = 0;
     waitpid(child, &status, 0);

@@ -116,10 +116,8 @@ TEST_F(Cuda, AnEmptyViewLoadsZerosAndStoresElsewhere) {
 
 TEST_F(Cuda, RefusesWhatTmaCannotDescribe) {
   const auto expectRefusal = [&](auto &field, auto value, const char *message) {
-    const auto intact = std::exchange(field, value);
-    EXPECT_THAT([&] { launch(); }, refuses(message));
+    test::expectRefusal([&] { launch(); }, field, value, message);
     EXPECT_THAT(recording().calls, testing::Each("encode on 1"));
-    field = intact;
   };
   expectRefusal(from.data, std::bit_cast<void *>(intptr_t{4098}),
                 "from: its data must be aligned to 16 bytes");

@@ -25,6 +25,13 @@ inline auto refuses(const std::string &start) {
   return fails(KILN_ERROR_ARGUMENT, StartsWith(start));
 }
 
+/// With `value` in `field` for the while.
+void expectRefusal(auto action, auto &field, auto value, const char *message) {
+  const auto intact = std::exchange(field, value);
+  EXPECT_THAT(action, refuses(message));
+  field = intact;
+}
+
 /// An empty cache and default settings. A test's folder is in what it compiles, so that it finds
 /// nothing in memory either when many tests share a process.
 class Fixture : public testing::Test {

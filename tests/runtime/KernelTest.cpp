@@ -120,9 +120,7 @@ def clear(y: View[f32, 1]):
 TEST_F(Kernels, ABadTensorIsNamed) {
   const Kernel kernel = load();
   const auto expectRefusal = [&](auto &field, auto value, const char *message) {
-    const auto intact = std::exchange(field, value);
-    EXPECT_THAT([&] { apply(kernel); }, refuses(message));
-    field = intact;
+    test::expectRefusal([&] { apply(kernel); }, field, value, message);
   };
   expectRefusal(y.dtype, KILN_DTYPE_F16, "y: expected dtype f32, got f16");
   expectRefusal(y.dtype, static_cast<kiln_dtype>(15),

@@ -1,5 +1,5 @@
 // A libcuda.so.1 that runs nothing and writes down what it is asked. It has three devices: two of
-// compute capability 9.0, and then one of 8.0. Device memory is the host's.
+// compute capability 9.0, and then one of 7.0. Device memory is the host's.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// Attention under each schedule that Kiln ships, against its definition in float64.
+// Dense forward attention under its shipped schedules, against its definition in float64.
 
 #include <algorithm>
 #include <cmath>

@@ -68,3 +68,4 @@ for _ in range(arguments.kills):
     victim.communicate()
     recompiles += compiled(start())
 print(f"{arguments.kills} kills, {recompiles} of them before the entry was whole")
+assert recompiles
