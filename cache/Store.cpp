@@ -44,6 +44,17 @@ bool isFile(const fs::path &path) {
   return fs::is_regular_file(path, ignored);
 }
 
+/// The unchecked key fields of the first entry that is listed for the target, or null.
+Json anyKeyFields(const fs::path &folder, const std::string &target) try {
+  const std::string middle = fmt::format("-{}-", target);
+  for (const fs::path &entry : fs::directory_iterator(folder))
+    if (entry.filename().string().find(middle) != std::string::npos && isFile(entry / kManifest))
+      return fromText(readFile(entry / kManifest)).at("key");
+  return {};
+} catch (const std::exception &) {
+  return {};
+}
+
 /// A link to a folder is none.
 bool isFolder(const fs::path &path) {
   std::error_code ignored;
@@ -127,9 +138,20 @@ std::optional<Entry> Store::read(const std::string &name) const {
 }
 
 std::optional<Entry> Store::find(const Key &key) const {
-  for (const std::string &name :
-       key.hasCompiler() ? std::vector{key.entryName()} : entryNames(key.requestName()))
-    if (auto entry = read(name); entry && key.accepts(Json::parse(entry->manifest).at("key")))
+  const auto accepted = [&](const std::string &name) {
+    auto entry = read(name);
+    return entry && key.accepts(Json::parse(entry->manifest).at("key")) ? std::move(entry)
+                                                                        : std::nullopt;
+  };
+  if (key.hasCompiler())
+    return accepted(key.entryName());
+
+  // One build has usually made them all, and then any entry tells the name with no search.
+  if (auto entry =
+          accepted(key.builtLike(anyKeyFields(folder, key.fields().at("target"))).entryName()))
+    return entry;
+  for (const std::string &name : entryNames(key.requestName()))
+    if (auto entry = accepted(name))
       return entry;
   return std::nullopt;
 }

@@ -172,6 +172,31 @@ TEST_F(Stored, WithNoCompilerAnyBuildServesButNoOtherProcessor) {
   EXPECT_FALSE(store.find(Key(sampleRequest(), {.processor = "another"})));
 }
 
+TEST_F(Stored, WithNoCompilerEachRequestIsFoundWhateverBuiltTheOthers) {
+  const auto keyOf = [](int number, const Builds &builds) {
+    Request request = sampleRequest();
+    request.constants["N"] = number;
+    return Key(request, builds);
+  };
+  for (int number = 0; number < 6; ++number)
+    store.publish(makeEntry(keyOf(number, {std::to_string(number % 3)}), sampleImage()));
+  for (int number = 0; number < 6; ++number)
+    EXPECT_TRUE(
+        store.find(keyOf(number, {})).value().name.starts_with(keyOf(number, {}).requestName()));
+  EXPECT_FALSE(store.find(keyOf(6, {})));
+}
+
+TEST_F(Stored, WithNoCompilerADamagedNeighbourDoesNoHarm) {
+  Request other = sampleRequest();
+  other.constants["N"] = 1;
+  const std::string deep = std::string(100'000, '[') + std::string(100'000, ']');
+  for (const std::string &fields :
+       {std::string("1"), R"({"compiler": )" + deep + "}", std::string("{")}) {
+    folder.write(store.pathOf(entry) / kManifest, R"({"key": )" + fields + "}");
+    EXPECT_FALSE(store.find(Key(other, {})));
+  }
+}
+
 TEST_F(Stored, RacingWritersAllSucceed) {
   for (int round = 0; round < 20; ++round) {
     fs::remove_all(cache);
