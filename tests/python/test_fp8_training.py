@@ -8,7 +8,7 @@ from kiln import fp8_training
 from support import E4M3, E5M2, assert_same_bits, normal, offsets
 
 
-def step(qkv, d_o, *, size=1.0, lengths=(70, 0, 130), **options):
+def step(qkv, d_o, *, size=1.0, lengths=(70, 0, 130), longest=130, **options):
     """Both passes, with the scales of the results at `size`."""
     one, scale, starts = (
         qkv.new_ones((), dtype=torch.float32),
@@ -16,7 +16,7 @@ def step(qkv, d_o, *, size=1.0, lengths=(70, 0, 130), **options):
         offsets(lengths, qkv.device),
     )
     shared = {"d_scale_qkv": one, "q_scale_s": 256 * one, **options}
-    forward = fp8_training.forward(qkv, starts, 130, q_scale_o=scale, **shared)
+    forward = fp8_training.forward(qkv, starts, longest, q_scale_o=scale, **shared)
     scales = {"d_scale_do": one, "q_scale_dp": 4096 * scale, "q_scale_dqkv": scale}
     return forward, fp8_training.backward(d_o, qkv, starts, forward, **scales, **shared)
 
