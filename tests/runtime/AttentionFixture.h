@@ -68,7 +68,6 @@ auto areNear(Numbers... expected) {
 struct AttentionFixture : Fixture {
   Plan plan() const { return Plan(options); }
 
-  /// Expects `action` to be refused while `field` holds `value`.
   kiln_plan_options options{.dtype = KILN_DTYPE_F32, .head_dim = 1};
 };
 

@@ -25,7 +25,7 @@ inline auto refuses(const std::string &start) {
   return fails(KILN_ERROR_ARGUMENT, StartsWith(start));
 }
 
-/// With `value` in `field` for the while.
+/// Expects `action` to be refused while `field` holds `value`.
 void expectRefusal(auto action, auto &field, auto value, const char *message) {
   const auto intact = std::exchange(field, value);
   EXPECT_THAT(action, refuses(message));
