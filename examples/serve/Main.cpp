@@ -2,8 +2,8 @@
 // replay one CUDA graph. It checks its results, and reports any compile or growth in memory.
 #include <malloc.h>
 
+#include <charconv>
 #include <cstdio>
-#include <cstdlib>
 #include <optional>
 
 #include "Gpu.h"
@@ -83,7 +83,9 @@ bool serve(int steps) {
 } // namespace serve
 
 int main(int argc, char **argv) try {
-  const int steps = argc > 1 ? std::atoi(argv[1]) : 1000;
+  const std::string_view text = argc > 1 ? argv[1] : "1000";
+  int steps = 0; // It stays so if the text is no number, or too large a one.
+  std::from_chars(text.data(), text.data() + text.size(), steps);
   if (steps < 1)
     throw std::invalid_argument("usage: serve [STEPS], with at least one step");
   return serve::serve(steps) ? 0 : 1;
