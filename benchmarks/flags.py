@@ -1,4 +1,4 @@
-"""The kinds of value that the benchmarks' flags take."""
+"""The kinds of value that flags of the benchmarks and the grids take."""
 
 import re
 from argparse import ArgumentTypeError
@@ -19,7 +19,8 @@ def pattern(text: str) -> re.Pattern[str]:
 
 
 def file_to_read(text: str) -> Path:
-    if not Path(text).is_file():
+    """A pipe will do."""
+    if not Path(text).exists() or Path(text).is_dir():
         raise ArgumentTypeError(f"there is no file {text}")
     return Path(text)
 
