@@ -50,12 +50,15 @@ GIVEN = {
         weights = scores.where(torch.ones(300, 300).tril() > 0, -torch.inf).softmax(1)
         exact = (weights @ v.double().squeeze()).view(v.shape)
     """,
-    "pytorch.md": """
-        import tempfile, torch, torch.distributed as dist
+    "transformers.md": """
+        import tempfile
         from transformers import AutoModelForCausalLM, GPT2Config
         folder = tempfile.TemporaryDirectory()
         tiny = AutoModelForCausalLM.from_config(GPT2Config(n_embd=12, n_layer=1))
         tiny.save_pretrained(name := folder.name)
+    """,
+    "pytorch.md": """
+        import torch, torch.distributed as dist
         dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
         q, k, v = torch.randn(3, 1, 64, 2, 64, dtype=torch.bfloat16)
     """,
