@@ -13,7 +13,7 @@ add_custom_command(OUTPUT EmbeddedKernels.inc
 # The library's insides, which the tests link too.
 add_library(kiln-runtime OBJECT
   Api.cpp Compiler.cpp Device.cpp DiskCache.cpp Images.cpp Info.cpp KernelLibrary.cpp Launcher.cpp
-  Log.cpp MemoryFile.cpp Nvrtc.cpp Process.cpp Settings.cpp Targets.cpp
+  Log.cpp MemoryFile.cpp Nvrtc.cpp Overlap.cpp Process.cpp Settings.cpp Targets.cpp
   Attention/Append.cpp Attention/Backward.cpp Attention/BlockMask.cpp Attention/Checks.cpp
   Attention/Descales.cpp Attention/Dropout.cpp Attention/Forward.cpp Attention/Limits.cpp
   Attention/Merge.cpp Attention/Modules.cpp Attention/Operands.cpp Attention/Quantize.cpp
