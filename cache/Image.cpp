@@ -35,7 +35,7 @@ static void to_json(Json &json, const Parameter &parameter) {
   json = {{"name", parameter.name},       {"dtype", parameter.dtype},
           {"rank", parameter.rank},       {"written", parameter.written},
           {"strided", parameter.strided}, {"alignment", parameter.alignment},
-          {"offset", parameter.offset}};
+          {"offset", parameter.offset},   {"read", parameter.read}};
 }
 
 static void from_json(const Json &json, Parameter &parameter) {
@@ -46,6 +46,7 @@ static void from_json(const Json &json, Parameter &parameter) {
   json.at("strided").get_to(parameter.strided);
   json.at("alignment").get_to(parameter.alignment);
   json.at("offset").get_to(parameter.offset);
+  parameter.read = json.value("read", parameter.rank > 0 && !parameter.written);
 }
 
 static void to_json(Json &json, const TensorMap &map) {

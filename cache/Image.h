@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,6 +18,12 @@ struct SourceFile {
   std::string text;
 };
 
+/// The constants that the rows of a schedule table speak of. Only an image shows which there are.
+struct TableNames {
+  std::string path;
+  std::set<std::string> constants;
+};
+
 /// Everything that a compile depends on. The compiler opens no source file of its own.
 struct Request {
   std::string module;                        ///< The entry of `sources` that holds the kernels.
@@ -27,6 +34,7 @@ struct Request {
   /// For a module of the library, what was asked for before its schedule table had a say. That is
   /// enough to make the request again for another target. It is no part of any key.
   nlohmann::json variant;
+  TableNames table; ///< Nor is this.
 };
 
 /// A kernel takes one block of bytes that holds all its arguments. A scalar lies at `offset`. A
@@ -40,6 +48,7 @@ struct Parameter {
   bool strided = false; ///< If not, the last stride must be 1.
   int alignment = 1;    ///< In bytes, of the data and the outer strides, beyond an element's own.
   int offset = 0;
+  bool read = false; ///< A view may be neither read nor written, if only its shape is used.
 };
 
 /// A 128-byte TMA descriptor that the launcher encodes from a view into the argument block.

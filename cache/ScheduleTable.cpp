@@ -23,42 +23,11 @@ bool namesTargets(const Json &target) {
          (target.is_array() && std::ranges::all_of(target, std::mem_fn(&Json::is_string)));
 }
 
-void checkRows(const Json &rows, bool inGroup);
-
-void checkRow(const Json &row, bool inGroup) {
-  if (!row.is_object() || (row.contains("target") ? !namesTargets(row["target"]) : !inGroup))
-    throw std::runtime_error("each row must be an object that names a \"target\"");
-  for (const auto &field : row.items()) {
-    const std::string &name = field.key();
-    if (name == "target" || name == "rows")
-      continue;
-    if (name != "when" && name != "constants" && name != "schedule")
-      throw std::runtime_error("a row has the unknown field \"" + name + '"');
-    if (!field.value().is_object())
-      throw std::runtime_error("a row's \"" + name + "\" must be an object");
-  }
-  const Json when = row.value("when", Json::object());
-  for (const auto &condition : when.items())
-    checkCondition(condition.key(), condition.value());
-  if (row.contains("rows"))
-    checkRows(row["rows"], true);
-}
-
-void checkRows(const Json &rows, bool inGroup) {
-  if (!rows.is_array())
-    throw std::runtime_error("a schedule table, like a group's \"rows\", must be a list of rows");
-  for (const Json &row : rows)
-    checkRow(row, inGroup);
-}
-
-Json parseTable(const SourceFile &table) {
-  try {
-    Json rows = fromText(table.text);
-    checkRows(rows, false);
-    return rows;
-  } catch (const std::exception &error) {
-    throw SourceError(table.path + ": " + error.what());
-  }
+std::string listOf(const auto &names) {
+  std::string list;
+  for (const std::string_view name : names)
+    list.append(list.empty() ? "" : ", ").append(name);
+  return list.empty() ? "none" : list;
 }
 
 bool meets(const Json &constant, const Json &condition) {
@@ -105,8 +74,66 @@ Json chooseRow(const Json &rows, const Variant &variant) {
 
 } // namespace
 
-Json scheduleRowFor(const Variant &variant, const SourceFile &table) {
-  return chooseRow(parseTable(table), variant);
+ScheduleTable::ScheduleTable(const SourceFile &file, std::span<const std::string_view> targets)
+    : targets(targets), named{.path = file.path} {
+  try {
+    rows = fromText(file.text);
+    checkRows(rows, false);
+  } catch (const std::exception &error) {
+    throw SourceError(file.path + ": " + error.what());
+  }
+}
+
+Json ScheduleTable::rowFor(const Variant &variant) const { return chooseRow(rows, variant); }
+
+void ScheduleTable::checkRows(const Json &group, bool isNested) {
+  if (!group.is_array())
+    throw std::runtime_error("a schedule table, like a group's \"rows\", must be a list of rows");
+  for (const Json &row : group)
+    checkRow(row, isNested);
+}
+
+void ScheduleTable::checkRow(const Json &row, bool isNested) {
+  if (!row.is_object() || (row.contains("target") ? !namesTargets(row["target"]) : !isNested))
+    throw std::runtime_error("each row must be an object that names a \"target\"");
+  for (const auto &field : row.items()) {
+    const std::string &name = field.key();
+    if (name == "target" || name == "rows")
+      continue;
+    if (name != "when" && name != "constants" && name != "schedule")
+      throw std::runtime_error("a row has the unknown field \"" + name + '"');
+    if (!field.value().is_object())
+      throw std::runtime_error("a row's \"" + name + "\" must be an object");
+  }
+  for (const Json &target : row.value("target", Json::array()))
+    checkTarget(target);
+  const Json when = row.value("when", Json::object()), set = row.value("constants", Json::object());
+  for (const auto &condition : when.items()) {
+    checkCondition(condition.key(), condition.value());
+    named.constants.insert(condition.key());
+  }
+  for (const auto &constant : set.items())
+    named.constants.insert(constant.key());
+  if (row.contains("rows"))
+    checkRows(row["rows"], true);
+}
+
+void ScheduleTable::checkTarget(const std::string &target) const {
+  if (std::ranges::count(targets, target) == 0)
+    throw std::runtime_error("a row has the unknown target \"" + target + "\"; the targets are " +
+                             listOf(targets));
+}
+
+void checkTableNames(const TableNames &table, const Image &image) {
+  for (const std::string &name : table.constants) {
+    if (image.constants.contains(name))
+      continue;
+    std::vector<std::string> taken;
+    for (const auto &constant : image.constants.items())
+      taken.push_back(constant.key());
+    throw SourceError(table.path + ": a row has the unknown constant \"" + name +
+                      "\"; the file's kernels take " + listOf(taken));
+  }
 }
 
 } // namespace kiln

@@ -95,9 +95,14 @@ Request makeRequest(const std::string &module, const FoundFile &file,
   request.target = variant.target;
   gather(request, module, file, variant, library);
 
-  if (const Json row = table ? scheduleRowFor(variant, table->source) : Json(); !row.is_null()) {
-    request.constants = row.value("constants", Json::object());
-    request.schedule = row.value("schedule", Json::object());
+  if (table) {
+    const ScheduleTable rows(table->source, library.targets);
+    if (const Json row = rows.rowFor(variant); !row.is_null()) {
+      request.constants = row.value("constants", Json::object());
+      request.schedule = row.value("schedule", Json::object());
+    }
+    if (table->folder) // An embedded table was tested with its kernel.
+      request.table = rows.names();
   }
   request.constants.update(variant.constants);
   request.schedule = variant.schedule.value_or(request.schedule);

@@ -14,10 +14,11 @@ struct SourceError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// Where a file is looked for when it is not beside the one that needs it.
+/// What an installation knows. A file that is not beside the one that needs it is looked for here.
 struct SourceLibrary {
   std::filesystem::path folder;                     ///< First here, unless it is empty.
   std::map<std::string, std::string_view> embedded; ///< Then here, by file name.
+  std::vector<std::string_view> targets;            ///< Those that a schedule table may name.
 };
 
 /// What the caller decides about a compile. The schedule table supplies the rest.

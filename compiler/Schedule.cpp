@@ -18,6 +18,16 @@ bool isIntegerIn(const json &value, int low, int high) {
   return value.is_number_integer() && value >= low && value <= high;
 }
 
+/// False, with nothing done, unless there is one stage for each dot.
+bool tryToStage(MutableArrayRef<tile::DotOp> dots, const json &stages) {
+  auto isStage = [](const json &stage) { return isIntegerIn(stage, 0, 1); };
+  if (!stages.is_array() || stages.size() != dots.size() || !llvm::all_of(stages, isStage))
+    return false;
+  for (auto [index, dot] : llvm::enumerate(dots))
+    dot.setStage(stages[index]);
+  return true;
+}
+
 class Scheduler {
 public:
   explicit Scheduler(ModuleOp module)
@@ -120,12 +130,9 @@ private:
 
   LogicalResult setStages(const json &stages) {
     auto dots = collect<tile::DotOp>(module);
-    auto isStage = [](const json &stage) { return isIntegerIn(stage, 0, 1); };
-    if (!stages.is_array() || stages.size() != dots.size() || !llvm::all_of(stages, isStage))
+    if (!tryToStage(dots, stages))
       return refuse("dot_stages") << "must list 0 or 1 for each of the " << dots.size()
                                   << " dots, not " << stages.dump();
-    for (auto [index, dot] : llvm::enumerate(dots))
-      dot.setStage(stages[index]);
     return success();
   }
 
@@ -144,6 +151,13 @@ LogicalResult applySchedule(ModuleOp module, const json &schedule) {
     if (failed(scheduler.apply(key, value)))
       return failure();
   return success();
+}
+
+json stageWrittenDots(ModuleOp module, json schedule) {
+  auto dots = collect<tile::DotOp>(module);
+  if (schedule.contains("dot_stages") && tryToStage(dots, schedule["dot_stages"]))
+    schedule.erase("dot_stages");
+  return schedule;
 }
 
 } // namespace kiln

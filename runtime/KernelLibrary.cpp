@@ -2,6 +2,7 @@
 
 #include "runtime/Error.h"
 #include "runtime/Settings.h"
+#include "runtime/Targets.h"
 
 namespace kiln {
 
@@ -10,6 +11,8 @@ SourceLibrary kernelLibrary() {
                         .embedded = {
 #include "EmbeddedKernels.inc"
                         }};
+  for (const Target &target : kTargets)
+    library.targets.push_back(target.name);
   if (!library.folder.empty() && !std::filesystem::is_directory(library.folder))
     refuse("{}: '{}' is not a folder", kKernelDir.name, library.folder.string());
   return library;

@@ -16,6 +16,7 @@
 #include "mlir/IR/AttrTypeSubElements.h"
 #include "mlir/Transforms/Passes.h"
 #include "llvm/Support/SourceMgr.h"
+#include "llvm/TargetParser/Host.h"
 
 using namespace mlir;
 
@@ -102,6 +103,7 @@ private:
     module = frontend::lower(request, sources, context, image.constants);
     if (!module)
       return failure();
+    schedule = stageWrittenDots(*module, request.schedule);
     PassManager pm(&context);
     pm.addPass(createCanonicalizerPass());
     pm.addPass(createCSEPass());
@@ -118,7 +120,10 @@ private:
       return failure();
     if (!options.processor.empty() && failed(cpu::setProcessor(*module, options.processor)))
       return failure();
-    if (failed(applySchedule(*module, request.schedule)))
+    if (target.architecture == Architecture::Cpu && options.processor.empty() &&
+        failed(cpu::checkHost(*module, llvm::sys::getProcessTriple())))
+      return failure();
+    if (failed(applySchedule(*module, schedule)))
       return failure();
     DotLedger ledger(*module, request);
     PassManager pm(&context);
@@ -189,6 +194,7 @@ private:
   llvm::SourceMgr sources;
   SourceMgrDiagnosticHandler diagnostics;
   OwningOpRef<ModuleOp> module;
+  nlohmann::json schedule; ///< The keys that are yet to be applied.
   Image image;
 };
 

@@ -9,8 +9,9 @@
 
 #include <CLI/CLI.hpp>
 
-#include "cache/Sources.h"
+#include "cache/ScheduleTable.h"
 #include "compiler/Driver/Compile.h"
+#include "compiler/Target.h"
 #include "llvm/Support/Signals.h"
 
 namespace kiln {
@@ -65,7 +66,10 @@ struct CommandLine {
     }
     if (!schedule.empty())
       variant.schedule = fromText(schedule);
-    return requestForFile(file, variant, {.folder = libraryFolder});
+    SourceLibrary library{.folder = libraryFolder};
+    for (const Target &known : Target::all())
+      library.targets.push_back(known.name);
+    return requestForFile(file, variant, library);
   }
 };
 
@@ -108,6 +112,7 @@ ExitStatus run(CommandLine &commandLine) {
   if (commandLine.file.empty())
     return print(serialize(*image));
 
+  checkTableNames(request.table, *image);
   for (const std::string &warning : image->warnings)
     std::cerr << "kilnc: warning: " << warning << '\n';
   if (commandLine.emit == "manifest")
@@ -137,6 +142,8 @@ int main(int argc, char **argv) try {
     return app.exit(error) == 0 ? kiln::kSuccess : kiln::kMistake;
   }
   return kiln::run(commandLine);
+} catch (const kiln::SourceError &error) {
+  return kiln::fail(kiln::kMistake, error.what());
 } catch (const std::exception &error) {
   return kiln::fail(kiln::kFault, error.what());
 }

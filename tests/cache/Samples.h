@@ -16,7 +16,7 @@ inline Request sampleRequest() {
 /// What `copy(from: View[bf16, 3], to: View[bf16, 3], n: i32)` might compile to for Hopper.
 inline Image sampleImage() {
   const Kernel kernel{.name = "copy",
-                      .parameters = {{"from", "bf16", 3, false, false, 16, 0},
+                      .parameters = {{"from", "bf16", 3, false, false, 16, 0, true},
                                      {"to", "bf16", 3, true, false, 16, 56},
                                      {.name = "n", .dtype = "i32", .offset = 112}},
                       .tensorMaps = {{0, {1, 128, 64}, 128, 128}, {1, {1, 16, 32}, 64, 256}},

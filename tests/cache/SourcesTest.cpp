@@ -22,7 +22,8 @@ struct Sources : testing::Test {
                         .embedded = {{"a.tile", "embedded"},
                                      {"b.tile", "embedded"},
                                      {"c.tile", "embedded"},
-                                     {"outer.tile", "from b import x"}}};
+                                     {"outer.tile", "from b import x"}},
+                        .targets = {"cpu", "sm_90a"}};
 };
 
 TEST_F(Sources, LooksBesideThenInTheFolderThenInTheEmbeddedFiles) {
@@ -143,6 +144,8 @@ TEST_F(Sources, NamesTheMistakeInATable) {
            {R"([{"target": "cpu", "when": {"D": {"only": 1}}}])", "condition on \"D\""},
            {R"([{"target": "cpu", "rows": [{"shedule": {}}]}])", "unknown field"},
            {R"([{"target": "cpu", "rows": [], "schedule": 1}])", "must be an object"},
+           {R"([{"target": "sm_90"}])", "unknown target \"sm_90\"; the targets are cpu, sm_90a"},
+           {R"([{"target": "cpu", "rows": [{"target": ["cpu", "gpu"]}]}])", "unknown target"},
            {R"([{"target": "cpu", "when": 3}])", "\"when\" must be an object"}}) {
     folder.write("main.schedules.json", table);
     EXPECT_THAT([&] { request(); }, ThrowsMessage<SourceError>(AllOf(

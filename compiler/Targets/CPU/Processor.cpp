@@ -45,4 +45,12 @@ LogicalResult setProcessor(ModuleOp module, StringRef name) {
   return success();
 }
 
+LogicalResult checkHost(ModuleOp module, StringRef hostTriple) {
+  llvm::Triple host(hostTriple);
+  if (host.getArch() == llvm::Triple(kTriple).getArch())
+    return success();
+  return emitError(UnknownLoc::get(module.getContext()))
+         << "the target cpu needs an x86-64 processor, and this host's is " << host.getArchName();
+}
+
 } // namespace kiln::cpu

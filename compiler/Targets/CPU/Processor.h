@@ -24,4 +24,7 @@ struct Processor {
 /// Has `module` compiled for a processor such as "x86-64-v3", or reports that there is none.
 mlir::LogicalResult setProcessor(mlir::ModuleOp module, llvm::StringRef name);
 
+/// Reports a host that cannot run code for `kTriple`.
+mlir::LogicalResult checkHost(mlir::ModuleOp module, llvm::StringRef hostTriple);
+
 } // namespace kiln::cpu
