@@ -1,5 +1,7 @@
 #include "cache/Entry.h"
 
+#include <chrono>
+
 namespace kiln {
 
 using Json = nlohmann::json;
@@ -7,14 +9,17 @@ using Json = nlohmann::json;
 constexpr int kFormat = 1;
 
 Entry makeEntry(const Key &key, Image image, const Json &variant) {
+  const int64_t compiledAt =
+      std::chrono::system_clock::now().time_since_epoch() / std::chrono::microseconds(1);
   Json manifest = image;
   manifest["format"] = kFormat;
   manifest["key"] = key.fields();
   manifest["variant"] = variant;
+  manifest["compiled_at"] = compiledAt;
   for (const auto &[name, content] : image.files)
     manifest["files"][name] = hash(content);
   manifest["checksum"] = hash(toText(manifest));
-  return {key.entryName(), toText(manifest, 2) + '\n', std::move(image)};
+  return {key.entryName(), toText(manifest, 2) + '\n', std::move(image), compiledAt};
 }
 
 std::optional<Entry>
@@ -31,6 +36,7 @@ readEntry(const std::string &name,
       return std::nullopt;
 
   manifest.get_to(entry.image);
+  entry.compiledAt = manifest.value("compiled_at", int64_t{0});
   for (const auto &[file, expected] : manifest.at("files").items()) {
     if (file.find('/') != std::string::npos ||
         expected != hash(entry.image.files[file] = contentOf(file)))

@@ -22,6 +22,9 @@ struct Entry {
   std::string name;
   std::string manifest;
   Image image;
+  /// In microseconds since 1970, or zero if the manifest does not say. Unlike the dates of its
+  /// files, this survives a copy.
+  int64_t compiledAt = 0;
 };
 
 Entry makeEntry(const Key &key, Image image, const nlohmann::json &variant = nullptr);

@@ -44,14 +44,6 @@ std::string Key::entryName() const {
   return fmt::format("{}-{:.8}", requestName(), hash(toText(keyFields)));
 }
 
-Key Key::builtLike(const Json &fields) const {
-  Key key = *this;
-  for (const char *field : {"compiler", "assembler"})
-    if (fields.contains(field))
-      key.keyFields[field] = fields[field];
-  return key;
-}
-
 bool Key::accepts(const Json &fields) const {
   const auto same = [&](const char *field) { return fields.at(field) == keyFields.at(field); };
   return same("request") && same("processor") &&

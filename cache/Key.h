@@ -22,8 +22,6 @@ public:
   std::string entryName() const;
   /// The start of that name, which all builds share.
   std::string requestName() const;
-  /// The same request, for any compiler and assembler that these key fields name.
-  Key builtLike(const nlohmann::json &fields) const;
 
   /// Whether an entry with these key fields will serve. With no compiler to prefer, code from any
   /// compiler and assembler does.

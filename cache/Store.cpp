@@ -1,5 +1,6 @@
 #include "cache/Store.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -30,11 +31,12 @@ const std::regex kEntryName(R"(\w*-\w+-[0-9a-f]{16}-[0-9a-f]{8})");
 std::vector<std::string> namesIn(const fs::path &folder, std::string_view prefix,
                                  const std::regex &pattern) {
   std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator at(folder, error), end; !error && at != end; at.increment(error))
-    if (std::string name = at->path().filename();
-        name.starts_with(prefix) && std::regex_match(name, pattern))
-      names.push_back(std::move(name));
+  // Not a directory_iterator, which takes apart the path of every name that it passes.
+  const std::unique_ptr<DIR, int (*)(DIR *)> listing(opendir(folder.c_str()), closedir);
+  while (const dirent *found = listing ? readdir(listing.get()) : nullptr)
+    if (std::string_view(found->d_name).starts_with(prefix) &&
+        std::regex_match(found->d_name, pattern))
+      names.emplace_back(found->d_name);
   std::ranges::sort(names);
   return names;
 }
@@ -44,16 +46,7 @@ bool isFile(const fs::path &path) {
   return fs::is_regular_file(path, ignored);
 }
 
-/// The unchecked key fields of the first entry that is listed for the target, or null.
-Json anyKeyFields(const fs::path &folder, const std::string &target) try {
-  const std::string middle = fmt::format("-{}-", target);
-  for (const fs::path &entry : fs::directory_iterator(folder))
-    if (entry.filename().string().find(middle) != std::string::npos && isFile(entry / kManifest))
-      return fromText(readFile(entry / kManifest)).at("key");
-  return {};
-} catch (const std::exception &) {
-  return {};
-}
+Json keyFieldsOf(const Entry &entry) { return Json::parse(entry.manifest).at("key"); }
 
 /// A link to a folder is none.
 bool isFolder(const fs::path &path) {
@@ -138,22 +131,22 @@ std::optional<Entry> Store::read(const std::string &name) const {
 }
 
 std::optional<Entry> Store::find(const Key &key) const {
-  const auto accepted = [&](const std::string &name) {
+  std::optional<Entry> newest;
+  for (const std::string &name :
+       key.hasCompiler() ? std::vector{key.entryName()} : entryNames(key.requestName())) {
     auto entry = read(name);
-    return entry && key.accepts(Json::parse(entry->manifest).at("key")) ? std::move(entry)
-                                                                        : std::nullopt;
-  };
-  if (key.hasCompiler())
-    return accepted(key.entryName());
+    if (entry && key.accepts(keyFieldsOf(*entry)) &&
+        (!newest || entry->compiledAt > newest->compiledAt))
+      newest = std::move(entry);
+  }
+  return newest;
+}
 
-  // One build has usually made them all, and then any entry tells the name with no search.
-  if (auto entry =
-          accepted(key.builtLike(anyKeyFields(folder, key.fields().at("target"))).entryName()))
-    return entry;
+void Store::removeRivals(const Key &key, const Entry &kept) const {
   for (const std::string &name : entryNames(key.requestName()))
-    if (auto entry = accepted(name))
-      return entry;
-  return std::nullopt;
+    if (const auto rival = name == kept.name ? std::nullopt : read(name);
+        rival && key.accepts(keyFieldsOf(*rival)))
+      removeOwnFiles(pathOf(name));
 }
 
 void Store::publish(const Entry &entry) const {

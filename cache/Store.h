@@ -21,7 +21,10 @@ class Store {
 public:
   explicit Store(std::filesystem::path folder) : folder(std::move(folder)) {}
 
+  /// Of several builds' entries that the key accepts, the one that was compiled last.
   std::optional<Entry> find(const Key &key) const;
+  /// Removes the others that the key accepts, so that it finds `kept`.
+  void removeRivals(const Key &key, const Entry &kept) const;
 
   /// Mends a damaged entry of that name, and leaves an intact one. Throws `std::system_error`.
   void publish(const Entry &entry) const;

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <utility>
 
+#include "cache/ScheduleTable.h"
 #include "runtime/Compiler.h"
 #include "runtime/DiskCache.h"
 #include "runtime/Error.h"
@@ -52,6 +53,7 @@ kiln_image obtain(const Request &request, const std::string &name, auto find, au
     for (const std::string &warning : slot->entry->image.warnings)
       log(LogLevel::Warning, fmt::format("{}: {}", slot->entry->name, warning));
   }
+  checkTableNames(request.table, slot->entry->image);
   image.entry = {slot, &*slot->entry};
   image.path = locate(*image.entry);
   image.milliseconds =
@@ -76,8 +78,12 @@ kiln_image fromCache(const Request &request) {
                 [&](const Entry &entry) { return disk.keep(entry); });
 }
 
+Key keyForAnyBuild(const Request &request) {
+  return {request, anyBuild(targetNamed(request.target, "target"))};
+}
+
 kiln_image fromBundle(const Request &request, const fs::path &folder) {
-  const Key key(request, anyBuild(targetNamed(request.target, "target")));
+  const Key key = keyForAnyBuild(request);
   const Store bundle(folder);
   const auto find = [&](kiln_origin &origin) {
     origin = KILN_ORIGIN_BUNDLE;
@@ -113,13 +119,15 @@ Image compileQuietly(const Request &request) {
 
 kiln_image addToBundle(const Request &request, const fs::path &bundle) {
   kiln_image image = fromCache(request);
+  const Store store(bundle);
   try {
-    Store(bundle).publish(*image.entry);
+    store.publish(*image.entry);
   } catch (const std::system_error &error) {
     fail(KILN_ERROR_FILE, "cannot write the bundle {}: {}", bundle.string(),
          error.code().message());
   }
-  image.path = Store(bundle).pathOf(*image.entry);
+  store.removeRivals(keyForAnyBuild(request), *image.entry);
+  image.path = store.pathOf(*image.entry);
   return image;
 }
 

@@ -24,7 +24,8 @@ kiln_image obtainImage(const Request &request);
 /// From the disk or the compiler. It is not kept in memory, and its warnings are not logged.
 Image compileQuietly(const Request &request);
 
-/// Goes by the cache and the compiler, whatever KILN_BUNDLE says, and copies the entry there.
+/// Goes by the cache and the compiler, whatever KILN_BUNDLE says, and copies the entry there, in
+/// place of any other build's.
 kiln_image addToBundle(const Request &request, const std::filesystem::path &bundle);
 
 /// A frozen thread obtains only what is in memory. `freeze` returns the previous state.

@@ -186,15 +186,36 @@ TEST_F(Stored, WithNoCompilerEachRequestIsFoundWhateverBuiltTheOthers) {
   EXPECT_FALSE(store.find(keyOf(6, {})));
 }
 
-TEST_F(Stored, WithNoCompilerADamagedNeighbourDoesNoHarm) {
+TEST_F(Stored, WithNoCompilerTheLastBuildServesInACopyToo) {
+  for (const char *compiler : {"c", "a", "d", "b", "e"}) {
+    const Entry last = publishAnother(compiler);
+    fs::copy(cache, folder / compiler, fs::copy_options::recursive);
+    store.refresh(entry);
+    for (const Store &each : {store, Store(folder / compiler)})
+      EXPECT_EQ(each.find(Key(sampleRequest(), {})).value().name, last.name);
+  }
+}
+
+TEST_F(Stored, AnEntryWithNoDateOpensAndCountsAsTheOldest) {
+  auto manifest = nlohmann::json::parse(entry.manifest);
+  manifest.erase("compiled_at");
+  manifest.erase("checksum");
+  manifest["checksum"] = hash(toText(manifest));
+  const Entry dated = publishAnother("dated");
+  writeFile(path / kManifest, toText(manifest));
+  EXPECT_TRUE(store.find(key));
+  EXPECT_EQ(store.find(Key(sampleRequest(), {})).value().name, dated.name);
+}
+
+TEST_F(Stored, OnlyOtherBuildsOfOneRequestForOneProcessorAreRivals) {
   Request other = sampleRequest();
   other.constants["N"] = 1;
-  const std::string deep = std::string(100'000, '[') + std::string(100'000, ']');
-  for (const std::string &fields :
-       {std::string("1"), R"({"compiler": )" + deep + "}", std::string("{")}) {
-    folder.write(store.pathOf(entry) / kManifest, R"({"key": )" + fields + "}");
-    EXPECT_FALSE(store.find(Key(other, {})));
-  }
+  store.publish(makeEntry(Key(other, {"later"}), sampleImage()));
+  store.publish(makeEntry(Key(sampleRequest(), {"later", "", "another processor"}), sampleImage()));
+  publishAnother("later");
+  store.removeRivals(Key(sampleRequest(), {}), entry);
+  EXPECT_EQ(store.find(Key(sampleRequest(), {})).value().name, entry.name);
+  EXPECT_EQ(filesInCache(), 3);
 }
 
 TEST_F(Stored, RacingWritersAllSucceed) {

@@ -191,6 +191,29 @@ TEST_F(Caching, AWarmCacheNeedsNoCompiler) {
   EXPECT_THAT([&] { image(); }, fails(KILN_ERROR_COMPILER, HasSubstr("no compiler at")));
 }
 
+TEST_F(Caching, AMisspeltConstantInATableIsReportedOnAHitToo) {
+  folder.write("copy.schedules.json", R"([{"target": "sm_90a", "when": {"T": "bf16"}}])");
+  image();
+  folder.write("copy.schedules.json", R"([{"target": "sm_90a", "when": {"t": "bf16"}}])");
+  EXPECT_THAT([&] { image(); },
+              fails(KILN_ERROR_SOURCE,
+                    HasSubstr(R"(copy.schedules.json: a row has the unknown constant "t")")));
+}
+
+TEST_F(Caching, TheBuildThatWarmedABundleLastServes) {
+  const fs::path bundle = folder / "bundle";
+  for (const int build : {1, 2, 3, 4, 2}) { // The last is in the cache, and older than the others.
+    Image made = sampleImage();
+    made.kernels[0].registers = build;
+    useAnswer(serialize(made), "# " + std::to_string(build));
+    addToBundle(bundle.c_str(), R"({"module": "merge", "constants": {}})", "sm_90a");
+    std::vector<nlohmann::json> builds;
+    for (const fs::path &entry : fs::directory_iterator(bundle))
+      builds.push_back(fromText(readFile(entry / "manifest.json"))["kernels"][0]["registers"]);
+    EXPECT_THAT(builds, testing::ElementsAre(build));
+  }
+}
+
 TEST_F(Caching, TheCompilersWarningsAreLoggedOnce) {
   Image spilling = sampleImage();
   spilling.warnings = {"copy spills 8 bytes"};
