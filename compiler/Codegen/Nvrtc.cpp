@@ -11,6 +11,10 @@
 namespace kiln {
 namespace {
 
+/// The releases whose cubins have been seen to run right. The PTX gets to the assembler by a way
+/// that NVIDIA does not document, and the cubins of 12.1 end in a device error.
+constexpr std::pair kOldestGoodNvrtc{12, 4}, kNewestGoodNvrtc{13, 5};
+
 /// The few functions of nvrtc.h that Kiln calls, so that it builds where there is no CUDA. Each
 /// returns zero on success.
 struct Nvrtc {
@@ -59,6 +63,11 @@ llvm::Expected<NvrtcOutput> runNvrtc(const std::string &path, const std::string 
 
   int major = 0, minor = 0;
   nvrtc.getVersion(&major, &minor);
+  if (std::pair version(major, minor); version < kOldestGoodNvrtc || version > kNewestGoodNvrtc)
+    return llvm::createStringError(
+        "its version is %d.%d, and only %d.%d to %d.%d are known to assemble Kiln's PTX rightly",
+        major, minor, kOldestGoodNvrtc.first, kOldestGoodNvrtc.second, kNewestGoodNvrtc.first,
+        kNewestGoodNvrtc.second);
   // NVRTC asks the loader for this by name, and a wheel's folder is not on the loader's path.
   const std::string builtins = llvm::formatv("libnvrtc-builtins.so.{0}.{1}", major, minor);
   dlopen(std::filesystem::path(path).replace_filename(builtins).c_str(), RTLD_LAZY);
