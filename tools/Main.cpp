@@ -4,6 +4,7 @@
 #include <limits>
 
 #include <CLI/CLI.hpp>
+#include <fmt/format.h>
 #include <kiln/kiln.hpp>
 
 #include "tools/Commands.h"
@@ -102,7 +103,8 @@ void addWarmFlags(CLI::App &command, WarmOptions &options) {
 }
 
 int dispatch(int argc, char **argv) {
-  if (std::filesystem::path(argv[0]).filename() == "fmha.exe")
+  // The launcher that pip writes drops the ".exe".
+  if (std::filesystem::path(argv[0]).stem() == "fmha")
     return runFmha({argv + 1, argv + argc}) ? 0 : kExitFailure;
   if (argc > 1 && std::string_view(argv[1]) == "fmha")
     return runFmha({argv + 2, argv + argc}) ? 0 : kExitFailure;
@@ -129,7 +131,8 @@ int dispatch(int argc, char **argv) {
                    [&] { tuneAttention(tuning, json); }),
                tuning);
 
-  app.add_subcommand("fmha", "Run and check a command line of TensorRT-LLM's fmha.exe");
+  app.add_subcommand("fmha", "Run and check a command line of TensorRT-LLM's fmha.exe")
+      ->callback([] { throw UsageError("fmha: it must be the first argument"); });
 
   CompileOptions compile;
   addCompileFlags(add(app, "compile", "Compile a .tile file into the cache; needs no GPU",
@@ -171,6 +174,10 @@ int dispatch(int argc, char **argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError &error) {
+    // To a script that gives `-h 16` for heads, help would look like success.
+    if (error.get_exit_code() == 0 && app.remaining_size(true) != 0)
+      throw UsageError(
+          fmt::format("{}: no such argument; --help lists them", app.remaining(true).front()));
     return app.exit(error) == 0 ? 0 : kExitUsage;
   }
   return 0;

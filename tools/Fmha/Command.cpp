@@ -42,6 +42,8 @@ std::vector<std::string> readLines(const std::string &path) {
       lines.push_back(line);
   if (!input.eof())
     throw std::system_error(errno, std::generic_category(), "-batch: cannot read " + path);
+  if (lines.empty())
+    throw std::runtime_error(fmt::format("-batch: {} has no command", path));
   return lines;
 }
 

@@ -219,6 +219,8 @@ Invocation parseInvocation(std::vector<std::string> words) {
   parse(app, std::move(words));
   if (help)
     return {.help = withOneDash(app.help())};
+  if (*batch && result.batchFile.empty())
+    throw UsageError("-batch: expected a file, got an empty name");
   for (const CLI::Option *flag : caseFlags)
     if (*batch && *flag)
       throw UsageError(withOneDash(flag->get_name()) + ": with -batch, it belongs in the file");

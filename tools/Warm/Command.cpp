@@ -13,8 +13,14 @@ namespace {
 namespace fs = std::filesystem;
 
 struct Work {
+  bool hasAnyFor(const std::string &target) const {
+    const auto isFor = [&](const auto &job) { return job.first == target; };
+    return std::ranges::any_of(compiles, isFor) || std::ranges::any_of(copies, isFor);
+  }
+
   std::set<std::pair<std::string, Json>> compiles; ///< Each a target and a variant.
-  std::set<fs::path> copies; ///< Entries of users' kernels, whose sources are not at hand.
+  /// Each a target and an entry of a user's kernel, whose sources are not at hand.
+  std::set<std::pair<std::string, fs::path>> copies;
   bool hasModel = false;
 };
 
@@ -47,7 +53,7 @@ void addCache(Work &work, const fs::path &folder, const WarmOptions &options) {
       if (const Json variant = manifest.value("variant", Json()); !variant.is_null())
         work.compiles.emplace(target, variant);
       else if (manifest["key"]["target"] == target)
-        work.copies.insert(entry["path"].get<std::string>());
+        work.copies.emplace(target, entry["path"].get<std::string>());
       else
         fmt::print(stderr,
                    "kiln: warning: {} is left out for {}; `kiln compile` it for that first\n",
@@ -105,9 +111,12 @@ void warm(const WarmOptions &options, bool json) {
                          options.pageSizes != WarmOptions().pageSizes))
     fmt::print(stderr, "kiln: warning: --dtype, --kv-dtype, --page-size and --batch-invariant "
                        "apply only to a model, and none is given\n");
+  for (const std::string &target : options.targets)
+    if (!work.hasAnyFor(target))
+      throw std::runtime_error(fmt::format("the sources have no kernel for {}", target));
 
   Json entries = compileAll(work, options);
-  for (const fs::path &entry : work.copies) {
+  for (const auto &[target, entry] : work.copies) {
     const fs::path copy = options.bundle / entry.filename();
     fs::create_directories(copy);
     if (!fs::equivalent(entry, copy))
