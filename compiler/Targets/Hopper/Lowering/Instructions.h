@@ -23,13 +23,13 @@ void storeChunk(mlir::ImplicitLocOpBuilder &b, Int global, Int shared, Int activ
 
 /// Waits until the mbarrier's phase of this parity has ended. A new one passes parity 1.
 void awaitPhase(mlir::ImplicitLocOpBuilder &b, Int barrier, Int parity);
-/// One arrival for the whole warp.
+/// One arrival for the whole warp, after all that its lanes have read and written.
 void arrive(mlir::ImplicitLocOpBuilder &b, Int barrier);
 
 /// Lets wgmma and TMA see this thread's writes to shared memory.
 void fenceAsyncProxy(mlir::ImplicitLocOpBuilder &b);
 
-/// True in one lane of the warp, which it brings together.
+/// True in one lane of the warp, which it brings together. It does not order memory.
 Int elect(mlir::ImplicitLocOpBuilder &b);
 /// The lane's number, by a way that ptxas will not move. It would otherwise compute all that
 /// follows from it at the kernel's start, and hold that in registers throughout.

@@ -194,7 +194,6 @@ void fillSlot(Emitter &e, FillOp op, Int address, Int barrier) {
       copyRowsIn(e, access, tile, address);
     else
       (tile.getRank() == 2 ? copyElementsIn : copyVectorIn)(e, access, tile, address);
-    e.machine.syncWarp();
     arrive(e.b, barrier);
   };
   // Rows that are picked once for a ticket are seldom runs.
