@@ -20,7 +20,8 @@ add_library(kiln-runtime OBJECT
   Attention/Recipe.cpp Attention/Splitter.cpp Attention/Stage.cpp Attention/Status.cpp
   Attention/Tensors.cpp Attention/Training.cpp
   CPU/CpuDevice.cpp CPU/ThreadPool.cpp
-  CUDA/CudaDevice.cpp CUDA/Driver.cpp CUDA/TensorMaps.cpp HIP/Driver.cpp HIP/HipDevice.cpp
+  CUDA/Contexts.cpp CUDA/CudaDevice.cpp CUDA/Driver.cpp CUDA/Library.cpp CUDA/TensorMaps.cpp
+  HIP/Driver.cpp HIP/HipDevice.cpp
   Tuning/Choice.cpp Tuning/Neighbours.cpp Tuning/Override.cpp Tuning/Search.cpp
   EmbeddedKernels.inc)
 target_include_directories(kiln-runtime PUBLIC include PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

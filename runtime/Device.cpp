@@ -20,24 +20,31 @@ Device &openDevice(kiln_device device) {
   refuse("device: there is no {}", spell(device));
 }
 
-Target targetOf(kiln_device device) {
-  const Device &opened = openDevice(device);
+Target targetOf(kiln_device device, Inquiry inquiry) {
+  Device &opened = openDevice(device);
   const auto forced = forcedTarget();
   const bool isForced = forced && forced->deviceType == device.type;
-  std::optional<Target> chosen;
   std::vector<std::string_view> tried;
+  std::vector<Target> suited;
   for (const Target &target : kTargets) {
     if (target.deviceType != device.type || (isForced && target.name != forced->name))
       continue;
     tried.push_back(target.name);
     if (opened.runs(target))
-      chosen = target;
+      suited.push_back(target);
   }
-  if (!chosen)
+  if (suited.empty())
     fail(KILN_ERROR_DEVICE, "device: {} is {}, and cannot run {} {}", spell(device),
          opened.description(), isForced ? "KILN_TARGET's" : "any of", fmt::join(tried, ", "));
-  opened.checkDriver(*chosen);
-  return *chosen;
+
+  while (const auto lack = opened.driverLacks(suited.back(), inquiry)) {
+    suited.pop_back();
+    if (suited.empty())
+      fail(KILN_ERROR_DEVICE, "device: {}", *lack);
+    log(LogLevel::Info,
+        fmt::format("trying {} for {}: {}", suited.back().name, spell(device), *lack));
+  }
+  return suited.back();
 }
 
 kiln_device defaultDevice() {
@@ -46,7 +53,7 @@ kiln_device defaultDevice() {
   std::vector<std::string> problems;
   for (const kiln_device_type type : {KILN_DEVICE_CUDA, KILN_DEVICE_HIP}) {
     try {
-      return {targetOf({type, 0}).deviceType, 0};
+      return {targetOf({type, 0}, Inquiry::Quick).deviceType, 0};
     } catch (const Failure &failure) {
       problems.emplace_back(failure.what());
     }

@@ -27,7 +27,14 @@ public:
   /// `block` holds the caller's arguments. This adds the tensor maps and the ticket counter.
   virtual void launch(ArgumentBlock &block, const kiln_launch_options &options,
                       TicketCounter counter) const = 0;
+
+  /// Zeroes 32-bit words of device memory, in order with the launches that take the same options.
+  virtual void zero(void *words, size_t count, const kiln_launch_options &options) const = 0;
 };
+
+/// Some questions to a driver need a context, which takes time and a GPU's memory. A quick inquiry
+/// leaves those out.
+enum class Inquiry : uint8_t { Quick, Thorough };
 
 class Device {
 public:
@@ -43,8 +50,8 @@ public:
 
   /// Whether its hardware runs the code of a target of its own type.
   virtual bool runs(Target target) const = 0;
-  /// Fails, naming both versions, if its driver is too old for that code.
-  virtual void checkDriver(Target) const {}
+  /// What that code needs of the driver and does not get, if anything.
+  virtual std::optional<std::string> driverLacks(Target, Inquiry) { return std::nullopt; }
 
   /// `kernel` is one of the entry's, and must outlive the result.
   virtual std::unique_ptr<Function> load(const Entry &entry, const Kernel &kernel,
@@ -52,8 +59,10 @@ public:
 
   virtual void *allocate(size_t bytes) = 0;
   virtual void free(void *memory) = 0;
-  /// Host memory that kernels reach at the same address. It is never freed.
+  /// Host memory that kernels reach at the same address. It lasts as long as the epoch.
   virtual void *allocateMapped(size_t bytes) = 0;
+  /// Changes when the device is reset, which frees all its memory.
+  virtual uint64_t epoch() { return 0; }
   virtual void copyIn(void *to, const void *from, size_t bytes) = 0;
   virtual void copyOut(void *to, const void *from, size_t bytes) = 0;
   virtual void synchronize() = 0;
@@ -62,9 +71,9 @@ public:
 /// Fails if there is no such device. Only a GPU loads its maker's library.
 Device &openDevice(kiln_device device);
 
-/// The newest target that the device runs, unless KILN_TARGET names another for that kind of
-/// device. Fails, naming both, if it cannot run that.
-Target targetOf(kiln_device device);
+/// The newest target that the device and its driver run, unless KILN_TARGET names another for that
+/// kind of device. Fails, naming both, if they cannot run that.
+Target targetOf(kiln_device device, Inquiry inquiry = Inquiry::Thorough);
 
 kiln_device defaultDevice();
 

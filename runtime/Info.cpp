@@ -22,7 +22,7 @@ Json describeTool(const std::filesystem::path &path, const std::string &build) {
 Json describeDevice(kiln_device device) {
   Json json{{"name", spell(device)}, {"description", openDevice(device).description()}};
   try {
-    json["target"] = targetOf(device).name;
+    json["target"] = targetOf(device, Inquiry::Quick).name;
   } catch (const Failure &failure) {
     if (failure.status != KILN_ERROR_DEVICE)
       throw;

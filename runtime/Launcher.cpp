@@ -3,6 +3,8 @@
 #include <bit>
 #include <limits>
 
+#include "runtime/Overlap.h"
+
 namespace kiln {
 namespace {
 
@@ -101,6 +103,17 @@ void bindScalar(ArgumentBlock &block, const char *name, const Parameter &paramet
   }
 }
 
+/// Tickets run in parallel, and loads run ahead of stores, so not even an element-wise kernel is
+/// sure to read an element before it is overwritten.
+void checkApart(std::span<const Parameter> parameters, std::span<const kiln_argument> arguments) {
+  for (size_t to = 0; to < parameters.size(); ++to)
+    for (size_t from = 0; parameters[to].written && from < parameters.size(); ++from)
+      if (parameters[from].read &&
+          Footprint(*arguments[to].tensor).overlaps(Footprint(*arguments[from].tensor)))
+        refuse("{}: the kernel writes it, so it must not overlap {}, which the kernel reads",
+               parameters[to].name, parameters[from].name);
+}
+
 } // namespace
 
 bool hasPlainRows(const kiln_tensor &tensor) {
@@ -143,6 +156,7 @@ ArgumentBlock Launcher::bind(std::span<const kiln_argument> arguments) const {
   ArgumentBlock block = emptyBlock();
   for (size_t index = 0; index < arguments.size(); ++index)
     bind(block, index, arguments[index]);
+  checkApart(kernel.parameters, arguments);
   return block;
 }
 

@@ -28,10 +28,12 @@ public:
   std::span<const kiln_parameter> parameters() const { return publicParameters; }
   size_t workspaceBytes() const { return function->workspaceBytes(); }
 
-  /// Checks each argument against its parameter.
+  /// Checks each argument against its parameter, and that none that is written overlaps one that is
+  /// read.
   ArgumentBlock bind(std::span<const kiln_argument> arguments) const;
 
-  /// The same, one at a time. Errors give `name`, or if that is null the parameter's own.
+  /// One at a time, which leaves overlaps to the caller. Errors give `name`, or if that is null the
+  /// parameter's own.
   ArgumentBlock emptyBlock() const { return ArgumentBlock(kernel.argumentBytes); }
   void bind(ArgumentBlock &block, size_t index, const kiln_argument &argument,
             const char *name = nullptr) const;
@@ -40,6 +42,10 @@ public:
               TicketCounter counter = TicketCounter::Dirty) const {
     const bool mustCount = counter == TicketCounter::Needless && kernel.sharesMultiprocessor;
     function->launch(block, options, mustCount ? TicketCounter::Dirty : counter);
+  }
+
+  void zero(void *words, size_t count, const kiln_launch_options &options) const {
+    function->zero(words, count, options);
   }
 
 private:

@@ -42,6 +42,10 @@ public:
 
   size_t workspaceBytes() const override { return 0; }
 
+  void zero(void *words, size_t count, const kiln_launch_options &) const override {
+    std::memset(words, 0, count * sizeof(uint32_t));
+  }
+
   void launch(ArgumentBlock &block, const kiln_launch_options &options,
               TicketCounter) const override {
     if (options.stream)

@@ -1,106 +1,42 @@
 #include "runtime/CUDA/CudaDevice.h"
 
+#include <atomic>
 #include <bit>
 #include <mutex>
 
-#include "runtime/CUDA/Driver.h"
+#include "runtime/CUDA/Contexts.h"
+#include "runtime/CUDA/Library.h"
 #include "runtime/CUDA/TensorMaps.h"
 #include "runtime/Error.h"
 #include "runtime/PerProcess.h"
-#include "runtime/Settings.h"
 
 namespace kiln {
 namespace cuda {
 namespace {
 
-/// Makes a context current, and leaves the thread as it was found.
-class ContextScope {
-public:
-  explicit ContextScope(Handle context) {
-    Handle current = nullptr;
-    driver().currentContext(&current);
-    pushed = current != context;
-    if (pushed)
-      driver().pushContext(context);
-  }
-  ContextScope(const ContextScope &) = delete;
-  ContextScope &operator=(const ContextScope &) = delete;
-  ~ContextScope() {
-    Handle popped = nullptr;
-    if (pushed)
-      cu.popContext.unchecked(&popped);
-  }
-
-private:
-  const Driver &cu = driver();
-  bool pushed;
-};
-
-/// Zeroes it on a stream of its own, so that no work of the caller's is waited for.
-Address allocateZeros(size_t bytes) {
-  const Driver &cu = driver();
-  Address memory = 0;
-  Handle stream = nullptr;
-  cu.allocate(&memory, bytes);
-  cu.createStream(&stream, kStreamNonBlocking);
-  cu.fillWords(memory, 0, bytes / sizeof(uint32_t), stream);
-  cu.synchronizeStream(stream);
-  cu.destroyStream(stream);
-  return memory;
-}
-
 constexpr int kFirstToCaptureEarlyStarts = 12030;
-
-int driverVersion() {
-  int version = 0;
-  driver().version(&version);
-  return version;
-}
-
-std::string spellVersion(int version) {
-  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
-}
-
-/// Takes a cubin, or PTX for the driver to assemble.
-Handle loadModule(const Entry &entry, const std::string &file) {
-  std::array<char, 4096> log{};
-  std::array options{kErrorLog, kErrorLogBytes};
-  std::array<void *, 2> values{log.data(), std::bit_cast<void *>(log.size() - 1)};
-  Handle module = nullptr;
-  try {
-    driver().loadModule(&module, entry.image.files.at(file).c_str(), options.size(), options.data(),
-                        values.data());
-  } catch (const Failure &failure) {
-    fail(KILN_ERROR_DEVICE,
-         "cannot load {} of {}: {}. The driver is for CUDA {}; if NVRTC is newer than that, set "
-         "{}=none. {}",
-         file, entry.name, failure.what(), spellVersion(driverVersion()), kNvrtc.name, log.data());
-  }
-  return module;
-}
 
 class CudaFunction final : public Function {
 public:
-  CudaFunction(const Kernel &kernel, Handle context, Handle module, int blocks, Address blanks)
-      : kernel(kernel), context(context), blocks(blocks),
+  CudaFunction(const Kernel &kernel, Handle code, int blocks, Contexts &contexts, Context home)
+      : kernel(kernel), code(code), blocks(blocks), contexts(contexts), home(home),
         startsEarly(kernel.startsEarly && driverVersion() >= kFirstToCaptureEarlyStarts) {
-    driver().function(&function, module, kernel.name.c_str());
-    driver().setAttribute(function, kMaxDynamicSharedBytes, static_cast<int>(kernel.sharedBytes));
-    if (int each = 0; kernel.sharesMultiprocessor) {
-      driver().occupancy(&each, function, kernel.threads, kernel.sharedBytes);
-      this->blocks *= each;
-    }
     for (const TensorMap &map : kernel.tensorMaps)
-      encoders.emplace_back(kernel, map, blanks);
+      encoders.emplace_back(kernel, map, contexts);
   }
 
   size_t workspaceBytes() const override {
     return kernel.ticketCounterOffset >= 0 ? sizeof(uint32_t) : 0;
   }
 
+  void zero(void *words, size_t count, const kiln_launch_options &options) const override {
+    const ContextScope scope(contexts.ofStream(options.stream, home));
+    driver().fillWords(std::bit_cast<Address>(words), 0, count, options.stream);
+  }
+
   void launch(ArgumentBlock &block, const kiln_launch_options &options,
               TicketCounter state) const override {
-    const ContextScope scope(context);
+    const ContextScope scope(contexts.ofStream(options.stream, home));
     for (const TensorMapEncoder &encoder : encoders)
       encoder.encode(block);
     if (kernel.ticketCounterOffset >= 0) {
@@ -117,21 +53,28 @@ public:
                               .stream = options.stream,
                               .attributes = &early,
                               .attributeCount = startsEarly};
-    driver().launch(&config, function, &parameter, nullptr);
+    driver().launch(&config, code, &parameter, nullptr);
   }
 
 private:
   const Kernel &kernel;
-  Handle context;
-  Handle function = nullptr;
+  Handle code;
   int blocks;
+  Contexts &contexts;
+  Context home;
   bool startsEarly;
   std::vector<TensorMapEncoder> encoders;
 };
 
+int deviceAt(int ordinal) {
+  int device = 0;
+  driver().device(&device, ordinal);
+  return device;
+}
+
 class CudaDevice final : public Device {
 public:
-  explicit CudaDevice(int ordinal) { driver().device(&device, ordinal); }
+  explicit CudaDevice(int ordinal) : device(deviceAt(ordinal)), contexts(device) {}
 
   std::string description() const override {
     std::array<char, 256> name{};
@@ -141,6 +84,8 @@ public:
                        attribute(kMultiprocessorCount));
   }
 
+  /// Also in a green context, which has fewer. Its blocks then take turns, as none waits for
+  /// another, and work is split as it is outside, so that the bits are the same.
   int workers() const override { return attribute(kMultiprocessorCount); }
   int64_t sharedBytes() const override { return attribute(kMostSharedBytes); }
 
@@ -149,66 +94,77 @@ public:
                                       : capability() >= target.capability;
   }
 
-  void checkDriver(Target target) const override {
+  std::optional<std::string> driverLacks(Target target, Inquiry inquiry) override {
     if (const int version = driverVersion(); version < target.oldestDriver)
-      fail(KILN_ERROR_DEVICE, "device: {} needs a driver for CUDA {}, and this one is for {}",
-           target.name, spellVersion(target.oldestDriver), spellVersion(version));
+      return fmt::format("{} needs a driver for CUDA {}, and this one is for {}", target.name,
+                         spellVersion(target.oldestDriver), spellVersion(version));
+    if (target.name == kHopperTarget.name && inquiry == Inquiry::Thorough && !takesAnyStrides) {
+      const ContextScope scope(contexts.ofThread());
+      if (!encodesAnyStrides(contexts.blanks()))
+        return fmt::format("{} needs tensor maps with zero and overlapping strides, which this "
+                           "driver refuses",
+                           target.name);
+      takesAnyStrides = true;
+    }
+    return std::nullopt;
   }
 
   std::unique_ptr<Function> load(const Entry &entry, const Kernel &kernel, Target target) override {
     checkSharedMemory(kernel, *this);
-    // A cubin serves only its own generation.
-    const bool isOwn = capability() / 10 == target.capability / 10;
-    Handle chosen = context();
-    const ContextScope scope(chosen);
+    const Context home = contexts.home();
+    const ContextScope scope(contexts.ofThread());
     const BesideCapture besideCapture(driver().exchangeCaptureMode, kCaptureRelaxed);
-    unsigned long long identity = 0;
-    driver().contextIdentity(chosen, &identity);
+    contexts.blanks(); // So that no run in this context allocates them.
 
     const std::scoped_lock lock(mutex);
-    auto &[blanks, modules] = loaded[identity];
-    if (blanks == 0)
-      blanks = allocateZeros(size_t{2} * kTmaGrain);
-    Handle &module = modules[entry.name];
-    if (!module)
-      module = loadModule(entry, isOwn ? entry.image.loadable : "kernel.ptx");
-    return std::make_unique<CudaFunction>(kernel, chosen, module, workers(), blanks);
+    const Library &library =
+        libraries.try_emplace(entry.name, entry, runsCubins(target)).first->second;
+    Handle code = library.kernel(kernel.name);
+    Handle function = functionOf(code);
+    driver().setAttribute(kMaxDynamicSharedBytes, static_cast<int>(kernel.sharedBytes), code,
+                          device);
+    int each = 1;
+    if (kernel.sharesMultiprocessor)
+      driver().occupancy(&each, function, kernel.threads, kernel.sharedBytes);
+    return std::make_unique<CudaFunction>(kernel, code, each * workers(), contexts, home);
   }
 
   void *allocate(size_t bytes) override {
-    const ContextScope scope(context());
+    const ContextScope scope(contexts.ofThread());
     Address memory = 0;
     driver().allocate(&memory, bytes);
     return std::bit_cast<void *>(memory);
   }
 
   void free(void *memory) override {
-    const ContextScope scope(context());
+    const ContextScope scope(contexts.ofThread());
     driver().free(std::bit_cast<Address>(memory));
   }
 
   /// Every GPU that Kiln supports shares one address space with the host. The memory would end
   /// with its context, and only the primary one is sure to last.
   void *allocateMapped(size_t bytes) override {
-    const ContextScope scope(primary());
+    const ContextScope scope(contexts.primary().handle);
     const BesideCapture besideCapture(driver().exchangeCaptureMode, kCaptureRelaxed);
     void *memory = nullptr;
     driver().allocateHost(&memory, bytes, kHostMapped | kHostPortable);
     return memory;
   }
 
+  uint64_t epoch() override { return contexts.primary().identity; }
+
   void copyIn(void *to, const void *from, size_t bytes) override {
-    const ContextScope scope(context());
+    const ContextScope scope(contexts.ofThread());
     driver().copyIn(std::bit_cast<Address>(to), from, bytes);
   }
 
   void copyOut(void *to, const void *from, size_t bytes) override {
-    const ContextScope scope(context());
+    const ContextScope scope(contexts.ofThread());
     driver().copyOut(to, std::bit_cast<Address>(from), bytes);
   }
 
   void synchronize() override {
-    const ContextScope scope(context());
+    const ContextScope scope(contexts.ofThread());
     driver().synchronize();
   }
 
@@ -221,34 +177,17 @@ private:
 
   int capability() const { return 10 * attribute(kCapabilityMajor) + attribute(kCapabilityMinor); }
 
-  /// This thread's, if that is on this device.
-  Handle context() {
-    Handle current = nullptr;
-    int owner = 0;
-    driver().currentContext(&current);
-    if (current)
-      driver().currentDevice(&owner);
-    return current && owner == device ? current : primary();
+  /// A cubin serves the rest of its generation, but NVIDIA does not promise that of Tegra's chips.
+  bool runsCubins(Target target) const {
+    return attribute(kIsIntegrated) ? capability() == target.capability
+                                    : capability() / 10 == target.capability / 10;
   }
 
-  /// The one that CUDA's runtime and PyTorch use.
-  Handle primary() {
-    const std::scoped_lock lock(mutex);
-    if (!primaryContext)
-      driver().retainPrimaryContext(&primaryContext, device);
-    return primaryContext;
-  }
-
-  struct Loaded {
-    Address blanks = 0;
-    std::map<std::string, Handle> modules;
-  };
-
-  int device = 0;
-  std::mutex mutex; ///< Guards the rest.
-  Handle primaryContext = nullptr;
-  /// By a context's identity. Its handle may go to another once it is destroyed.
-  std::map<unsigned long long, Loaded> loaded;
+  int device;
+  Contexts contexts;
+  std::atomic<bool> takesAnyStrides = false; ///< Set once the driver has shown that it does.
+  std::mutex mutex;                          ///< Guards the libraries.
+  std::map<std::string, Library> libraries;
 };
 
 } // namespace

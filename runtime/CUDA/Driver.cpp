@@ -30,6 +30,9 @@ Driver load() {
 #define KILN_RESOLVE_CALL(name, ...) resolve(library, cu.name);
   KILN_CUDA_FUNCTIONS(KILN_RESOLVE_CALL)
 #undef KILN_RESOLVE_CALL
+#define KILN_TRY_CALL(name, ...) cu.name.resolve(library);
+  KILN_CUDA_LATER_FUNCTIONS(KILN_TRY_CALL)
+#undef KILN_TRY_CALL
   if (const Result result = cu.init.unchecked(0); result != 0)
     fail(KILN_ERROR_DEVICE, "device: the CUDA driver cannot start: {}", explain(cu, result));
   return cu;
@@ -45,6 +48,16 @@ void check(Result result, const char *call) {
 const Driver &driver() {
   static const Driver loaded = load();
   return loaded;
+}
+
+int driverVersion() {
+  int version = 0;
+  driver().version(&version);
+  return version;
+}
+
+std::string spellVersion(int version) {
+  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
 }
 
 } // namespace kiln::cuda

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 #include "runtime/DriverCall.h"
 
@@ -12,7 +13,7 @@ namespace kiln::cuda {
 
 using Result = int;
 using Enum = int;
-using Handle = void *; ///< A context, module, function or stream.
+using Handle = void *; ///< A context, library, kernel, function or stream.
 using Address = unsigned long long;
 
 struct LaunchAttribute {
@@ -30,6 +31,8 @@ struct LaunchConfig {
 
 // X(our name, cuda.h's name, value)
 #define KILN_CUDA_CONSTANTS(X)                                                                     \
+  X(kInvalidValue, CUDA_ERROR_INVALID_VALUE, 1)                                                    \
+  X(kIsIntegrated, CU_DEVICE_ATTRIBUTE_INTEGRATED, 18)                                             \
   X(kMultiprocessorCount, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                            \
   X(kCapabilityMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                            \
   X(kCapabilityMinor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                            \
@@ -76,6 +79,7 @@ struct LaunchConfig {
   X(synchronize, cuCtxSynchronize)                                                                 \
   X(exchangeCaptureMode, cuThreadExchangeStreamCaptureMode, Enum *mode)                            \
   X(createStream, cuStreamCreate, Handle *stream, unsigned flags)                                  \
+  X(streamContext, cuStreamGetCtx, Handle stream, Handle *context)                                 \
   X(synchronizeStream, cuStreamSynchronize, Handle stream)                                         \
   X(destroyStream, cuStreamDestroy_v2, Handle stream)                                              \
   X(allocate, cuMemAlloc_v2, Address *memory, size_t bytes)                                        \
@@ -84,16 +88,22 @@ struct LaunchConfig {
   X(copyIn, cuMemcpyHtoD_v2, Address to, const void *from, size_t bytes)                           \
   X(copyOut, cuMemcpyDtoH_v2, void *to, Address from, size_t bytes)                                \
   X(fillWords, cuMemsetD32Async, Address to, unsigned word, size_t count, Handle stream)           \
-  X(loadModule, cuModuleLoadDataEx, Handle *module, const void *image, unsigned optionCount,       \
-    Enum *options, void **values)                                                                  \
-  X(function, cuModuleGetFunction, Handle *function, Handle module, const char *name)              \
-  X(setAttribute, cuFuncSetAttribute, Handle function, Enum attribute, int value)                  \
+  X(loadLibrary, cuLibraryLoadData, Handle *library, const void *image, Enum *assemblerOptions,    \
+    void **assemblerValues, unsigned assemblerCount, Enum *options, void **values, unsigned count) \
+  X(unloadLibrary, cuLibraryUnload, Handle library)                                                \
+  X(kernel, cuLibraryGetKernel, Handle *kernel, Handle library, const char *name)                  \
+  X(function, cuKernelGetFunction, Handle *function, Handle kernel)                                \
+  X(setAttribute, cuKernelSetAttribute, Enum attribute, int value, Handle kernel, int device)      \
   X(occupancy, cuOccupancyMaxActiveBlocksPerMultiprocessor, int *blocks, Handle function,          \
     int threads, size_t sharedBytes)                                                               \
   X(encodeTensorMap, cuTensorMapEncodeTiled, void *map, Enum dtype, uint32_t rank, void *data,     \
     const uint64_t *extents, const uint64_t *strides, const uint32_t *box, const uint32_t *steps,  \
     Enum interleave, Enum swizzle, Enum promotion, Enum fill)                                      \
   X(launch, cuLaunchKernelEx, const void *config, Handle function, void **parameters, void **extra)
+
+// The same, for those that a driver for CUDA 12.0 lacks.
+#define KILN_CUDA_LATER_FUNCTIONS(X)                                                               \
+  X(greenContext, cuStreamGetGreenCtx, Handle stream, Handle *context)
 
 #define KILN_DEFINE_CONSTANT(name, original, value) constexpr Enum name = value;
 KILN_CUDA_CONSTANTS(KILN_DEFINE_CONSTANT)
@@ -105,10 +115,16 @@ void check(Result result, const char *call);
 struct Driver {
 #define KILN_DECLARE_CALL(name, symbol, ...) DriverCall<check, Result(__VA_ARGS__)> name{#symbol};
   KILN_CUDA_FUNCTIONS(KILN_DECLARE_CALL)
+  KILN_CUDA_LATER_FUNCTIONS(KILN_DECLARE_CALL)
 #undef KILN_DECLARE_CALL
 };
 
 /// Loads and starts libcuda.so.1 on first use.
 const Driver &driver();
+
+/// The release of CUDA that the driver is for, such as 12040.
+int driverVersion();
+/// Such as "12.4".
+std::string spellVersion(int version);
 
 } // namespace kiln::cuda

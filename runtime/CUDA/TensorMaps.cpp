@@ -6,6 +6,13 @@
 namespace kiln::cuda {
 namespace {
 
+/// As CUDA 13 declares it.
+struct alignas(128) Descriptor {
+  std::array<std::byte, 128> bytes;
+};
+
+constexpr std::array<uint32_t, 5> kSteps{1, 1, 1, 1, 1};
+
 /// Loads and stores need only the width, but a reduction computes in this type.
 Enum elementType(kiln_dtype dtype) {
   switch (dtype) {
@@ -45,10 +52,9 @@ Enum swizzleOf(int bytes) {
 
 } // namespace
 
-TensorMapEncoder::TensorMapEncoder(const Kernel &kernel, const TensorMap &map, Address blanks)
+TensorMapEncoder::TensorMapEncoder(const Kernel &kernel, const TensorMap &map, Contexts &contexts)
     : parameter(kernel.parameters.at(map.parameter)), map(map), dtype(dtypeNamed(parameter.dtype)),
-      rank(parameter.rank + (map.slidingAxis >= 0)),
-      blank(blanks + (parameter.written ? kTmaGrain : 0)) {
+      rank(parameter.rank + (map.slidingAxis >= 0)), contexts(contexts) {
   if (rank > kMaxRank || std::cmp_not_equal(parameter.rank, map.box.size()) ||
       map.slidingAxis >= parameter.rank - 1)
     fail(KILN_ERROR_COMPILER, "{}: TMA cannot move boxes of rank {} in a view of rank {}",
@@ -69,8 +75,11 @@ void TensorMapEncoder::encode(ArgumentBlock &block) const {
     strides[inner] = empty ? kTmaGrain : view.strides[axis] * dtype.bytes;
     box[inner] = map.box[axis];
   }
-  if (empty)
+  void *data = view.data;
+  if (empty) {
     extents[0] = kTmaGrain / dtype.bytes;
+    data = std::bit_cast<void *>(contexts.blanks() + (parameter.written ? kTmaGrain : 0));
+  }
   if (map.slidingAxis >= 0) {
     const int inner = parameter.rank - 1 - map.slidingAxis;
     extents[parameter.rank] = std::exchange(extents[inner], empty ? 1 : box[inner]);
@@ -78,13 +87,27 @@ void TensorMapEncoder::encode(ArgumentBlock &block) const {
     box[parameter.rank] = 1;
   }
 
-  constexpr std::array<uint32_t, kMaxRank> kSteps{1, 1, 1, 1, 1};
-  alignas(128) std::array<std::byte, 128> descriptor; // As CUDA 13 declares it.
-  driver().encodeTensorMap(descriptor.data(), elementType(dtype.code), rank,
-                           empty ? std::bit_cast<void *>(blank) : view.data, extents.data(),
+  Descriptor descriptor;
+  driver().encodeTensorMap(&descriptor, elementType(dtype.code), rank, data, extents.data(),
                            &strides[1], box.data(), kSteps.data(), kInterleaveNone,
                            swizzleOf(map.swizzleBytes), kPromote128, kFillZeros);
   block.put(map.offset, descriptor);
+}
+
+bool encodesAnyStrides(Address data) {
+  // 64 columns, 128 rows, 4 heads within each row, 2 equal sequences, and a start among the rows.
+  constexpr std::array<uint64_t, 5> kExtents{64, 128, 4, 2, 1000};
+  constexpr std::array<uint64_t, 4> kStrides{512, 128, 0, 512};
+  constexpr std::array<uint32_t, 5> kBox{64, 128, 1, 1, 1};
+  Descriptor descriptor;
+  const auto &encode = driver().encodeTensorMap;
+  const Result result =
+      encode.unchecked(&descriptor, kMapF16, kExtents.size(), std::bit_cast<void *>(data),
+                       kExtents.data(), kStrides.data(), kBox.data(), kSteps.data(),
+                       kInterleaveNone, kSwizzle128, kPromote128, kFillZeros);
+  if (result != kInvalidValue)
+    check(result, encode.symbol);
+  return result != kInvalidValue;
 }
 
 } // namespace kiln::cuda

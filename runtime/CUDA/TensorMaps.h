@@ -2,7 +2,7 @@
 
 #include "cache/Image.h"
 #include "runtime/ArgumentBlock.h"
-#include "runtime/CUDA/Driver.h"
+#include "runtime/CUDA/Contexts.h"
 #include "runtime/Dtype.h"
 
 namespace kiln::cuda {
@@ -13,9 +13,8 @@ constexpr int kTmaGrain = 16;
 /// Encodes one tensor map of a kernel at each launch.
 class TensorMapEncoder {
 public:
-  /// A map cannot have an extent of zero, so that of an empty view points at `blanks` instead: two
-  /// grains of device memory, one of zeros to load from and then one to store into.
-  TensorMapEncoder(const Kernel &kernel, const TensorMap &map, Address blanks);
+  /// A map cannot have an extent of zero, so that of an empty view points at the context's blanks.
+  TensorMapEncoder(const Kernel &kernel, const TensorMap &map, Contexts &contexts);
 
   /// From the view in `block`, into `block`. Its alignment has been checked.
   void encode(ArgumentBlock &block) const;
@@ -27,7 +26,12 @@ private:
   const TensorMap &map;
   Dtype dtype;
   int rank;
-  Address blank;
+  Contexts &contexts;
 };
+
+/// cuda.h describes only strides that grow from axis to axis, though TMA follows any. Kiln's are
+/// zero where a view is broadcast, in any order where it is permuted, and overlap where a map
+/// slides. This asks the driver, in the current context, for a map of `data` with all three.
+bool encodesAnyStrides(Address data);
 
 } // namespace kiln::cuda

@@ -43,6 +43,11 @@ public:
     return kernel.ticketCounterOffset >= 0 ? sizeof(uint32_t) : 0;
   }
 
+  void zero(void *words, size_t count, const kiln_launch_options &options) const override {
+    const DeviceScope scope(ordinal);
+    driver().fillWords(words, 0, count, options.stream);
+  }
+
   void launch(ArgumentBlock &block, const kiln_launch_options &options,
               TicketCounter state) const override {
     const DeviceScope scope(ordinal);

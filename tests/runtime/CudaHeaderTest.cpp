@@ -11,8 +11,13 @@
 namespace kiln::cuda {
 namespace {
 
-TEST(CudaHeader,
-     Agrees){KILN_CUDA_CONSTANTS(KILN_CHECK_CONSTANT) KILN_CUDA_FUNCTIONS(KILN_CHECK_FUNCTION)}
+TEST(CudaHeader, Agrees) {
+  KILN_CUDA_CONSTANTS(KILN_CHECK_CONSTANT);
+  KILN_CUDA_FUNCTIONS(KILN_CHECK_FUNCTION);
+#if CUDA_VERSION >= 12040
+  KILN_CUDA_LATER_FUNCTIONS(KILN_CHECK_FUNCTION);
+#endif
+}
 
 TEST(CudaHeader, LaysOutALaunchAlike) {
   EXPECT_EQ(sizeof(LaunchAttribute), sizeof(CUlaunchAttribute));

@@ -12,6 +12,7 @@ namespace {
 
 using testing::Contains;
 using testing::ElementsAre;
+using testing::EndsWith;
 using testing::IsEmpty;
 
 struct Cuda : Fixture {
@@ -24,9 +25,11 @@ struct Cuda : Fixture {
   v1::Kernel load(kiln_device device = kGpu) const { return {{.path = source.c_str()}, device}; }
 
   /// Records the launch alone.
-  void launch() {
-    const v1::Kernel kernel = load();
+  void launch() { launch(load()); }
+
+  void launch(const v1::Kernel &kernel) {
     recording().calls.clear();
+    recording().maps.clear();
     recording().block.resize(384);
     kernel.launch({argument(from), argument(to), argument(-5)}, options);
   }
@@ -44,8 +47,12 @@ struct Cuda : Fixture {
       .stream = std::bit_cast<void *>(intptr_t{7}), .workspace = &workspace, .workspace_bytes = 4};
   kiln_tensor from{
       std::bit_cast<void *>(intptr_t{4096}), KILN_DTYPE_BF16, kGpu, 3, {2, 300, 60}, {0, 72, 1}};
-  kiln_tensor to{
-      std::bit_cast<void *>(intptr_t{8192}), KILN_DTYPE_BF16, kGpu, 3, {1, 300, 61}, {-3, 64, 1}};
+  kiln_tensor to{std::bit_cast<void *>(intptr_t{1 << 20}),
+                 KILN_DTYPE_BF16,
+                 kGpu,
+                 3,
+                 {1, 300, 61},
+                 {-3, 64, 1}};
 };
 
 TEST_F(Cuda, LoadsAModuleOnceOnEachDevice) {
@@ -63,6 +70,100 @@ TEST_F(Cuda, LoadsPtxIfThereIsNoCubin) {
   useAnswer(serialize(image));
   load();
   EXPECT_THAT(recording().calls, Contains("load .version 8.0\n on 1"));
+}
+
+TEST_F(Cuda, ADriverThatRefusesTheCubinGetsThePtx) {
+  for (const std::string step : {"load", "bring in"}) { // A lazy one objects late.
+    useAnswer(serialize(sampleImage()), "# " + step);
+    recording() = {.failing = step + " \177ELF"};
+    testing::internal::CaptureStderr();
+    const v1::Kernel kernel = load();
+    EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("it refused the cubin"));
+    EXPECT_THAT(recording().calls, Contains("bring in .version 8.0\n on 1"));
+    launch(kernel);
+    EXPECT_THAT(recording().calls, Contains(StartsWith("launch")));
+  }
+}
+
+TEST_F(Cuda, ACubinServesItsGenerationButForTegra) {
+  const auto loadedOn = [&](int capability, bool isIntegrated) {
+    useAnswer(serialize(sampleImage()), "# " + std::to_string(capability));
+    recording() = {.capability = capability, .isIntegrated = isIntegrated};
+    load();
+    return recording().calls;
+  };
+  EXPECT_THAT(loadedOn(86, false), Contains("load \177ELF on 1"));
+  EXPECT_THAT(loadedOn(87, true), Contains("load .version 8.0\n on 1"));
+  EXPECT_THAT(loadedOn(103, false), Contains("load .version 8.0\n on 1"));
+}
+
+TEST_F(Cuda, ADriverThatWantsGrowingStridesGetsCodeWithNoTma) {
+  constexpr kiln_device kUnused{KILN_DEVICE_CUDA, 3}; // A device's consent is remembered.
+  recording().wantsGrowingStrides = true;
+  EXPECT_STREQ(kiln_image_target(load(kUnused).image()), "sm_89");
+  set("KILN_TARGET", "sm_90a");
+  EXPECT_THAT([&] { load(kUnused); }, fails(KILN_ERROR_DEVICE, HasSubstr("overlapping strides")));
+}
+
+TEST_F(Cuda, DescribingTheDevicesMakesNoContext) {
+  info();
+  defaultDevice();
+  EXPECT_THAT(recording().calls, IsEmpty());
+}
+
+TEST_F(Cuda, ALaunchIsInItsStreamsContext) {
+  constexpr intptr_t kOther = 2 + kContextStep;
+  options.stream = std::bit_cast<void *>(kOther * kStreamStep + 7);
+  launch();
+  EXPECT_THAT(recording().calls,
+              AllOf(testing::SizeIs(4), testing::Each(EndsWith("on 1 in context 1"))));
+  options.stream = std::bit_cast<void *>(intptr_t{kStreamStep + 7});
+  EXPECT_THAT([&] { launch(); }, refuses("stream: expected one of cuda:1, got one of cuda:0"));
+}
+
+TEST_F(Cuda, TheDefaultStreamIsThatOfTheThreadsContext) {
+  options.stream = nullptr;
+  const v1::Kernel kernel = load();
+  pushContext(2 + kFirstGreenContext);
+  launch(kernel);
+  popContext();
+  EXPECT_THAT(recording().calls.back(), EndsWith("in stream 0 on 1 in context 8"));
+  pushContext(1); // Another device's.
+  launch(kernel);
+  popContext();
+  EXPECT_THAT(recording().calls.back(), EndsWith("in stream 0 on 1"));
+}
+
+TEST_F(Cuda, AKernelOutlivesTheContextThatItWasLoadedIn) {
+  options.stream = nullptr;
+  for (const intptr_t context : {2 + 3 * kContextStep, 2 + kContextStep + kFirstGreenContext}) {
+    pushContext(context);
+    const v1::Kernel kernel = load();
+    popContext();
+    launch(kernel);
+    EXPECT_THAT(recording().calls.back(),
+                EndsWith(context < kFirstGreenContext ? "on 1 in context 3" : "on 1"));
+    destroyContext(context);
+    launch(kernel);
+    EXPECT_THAT(recording().calls.back(), EndsWith("on 1"));
+    makeContext(context); // Another, with the same handle.
+    launch(kernel);
+    EXPECT_THAT(recording().calls.back(), EndsWith("on 1"));
+  }
+}
+
+TEST_F(Cuda, AKernelOutlivesAReset) {
+  options.stream = nullptr;
+  from.shape[0] = 0;
+  const v1::Kernel kernel = load();
+  launch(kernel);
+  const void *blanks = recording().maps.at(0).data;
+  pushContext(2);
+  destroyContext(2);
+  launch(kernel);
+  popContext();
+  EXPECT_THAT(recording().calls.back(), StartsWith("launch"));
+  EXPECT_NE(recording().maps.at(0).data, blanks);
 }
 
 TEST_F(Cuda, ALaunchOnlyEnqueuesOnTheCallersStream) {
@@ -84,7 +185,7 @@ TEST_F(Cuda, FillsTheArgumentBlock) {
   launch();
   using View = std::array<int64_t, 7>;
   EXPECT_THAT(inBlock<View>(0), ElementsAre(4096, 2, 300, 60, 0, 72, 1));
-  EXPECT_THAT(inBlock<View>(56), ElementsAre(8192, 1, 300, 61, 0, 64, 1));
+  EXPECT_THAT(inBlock<View>(56), ElementsAre(1 << 20, 1, 300, 61, 0, 64, 1));
   EXPECT_EQ(inBlock<int32_t>(112), -5);
   EXPECT_EQ(inBlock<void *>(120), &workspace);
   EXPECT_EQ(inBlock<char>(255), 0);
@@ -156,8 +257,8 @@ TEST_F(Cuda, ReportsTheDriversFailuresAndGoesOn) {
 TEST_F(Cuda, RefusesOtherDevicesByName) {
   EXPECT_THAT(([&] { load({KILN_DEVICE_CUDA, 2}); }),
               fails(KILN_ERROR_DEVICE, HasSubstr("cuda:2 is Older GPU, compute capability 7.0")));
-  EXPECT_THAT(([&] { load({KILN_DEVICE_CUDA, 3}); }),
-              fails(KILN_ERROR_DEVICE, HasSubstr("no cuda:3")));
+  EXPECT_THAT(([&] { load({KILN_DEVICE_CUDA, 4}); }),
+              fails(KILN_ERROR_DEVICE, HasSubstr("no cuda:4")));
   EXPECT_THAT(recording().calls, IsEmpty());
 }
 

@@ -64,6 +64,31 @@ TEST_F(Kernels, TakeAnyOuterStride) {
   EXPECT_THAT(apply(load()), ElementsAre(18, 0, 0, 12, 0, 0));
 }
 
+TEST_F(Kernels, RefuseToWriteWhatTheyRead) {
+  const Kernel kernel = load();
+  for (const int start : {0, 2}) {
+    x = denseTensor(input.data(), KILN_DTYPE_F32, kCpu, {1, 3});
+    y = denseTensor(&input[start], KILN_DTYPE_F32, kCpu, {1, 3});
+    EXPECT_THAT([&] { apply(kernel); },
+                refuses("y: the kernel writes it, so it must not overlap x"));
+  }
+  x = {input.data(), KILN_DTYPE_F32, kCpu, 2, {3, 1}, {2, 1}};
+  y = {&input[1], KILN_DTYPE_F32, kCpu, 2, {3, 1}, {2, 1}};
+  apply(kernel);
+  EXPECT_THAT(input, ElementsAre(1, 12, 3, 16, 5, 20));
+}
+
+TEST_F(Kernels, MayWriteAViewOfWhichTheyTakeOnlyTheShape) {
+  source = writeSource("count.tile", R"(
+@kernel
+def count(like: View[f32, 2], y: View[f32, 2]):
+    for row in tickets(like.shape[0]):
+        store(y[row, 0], 1.0 + row.to(f32))
+)");
+  load().launch({argument(y), argument(y)});
+  EXPECT_THAT(output, ElementsAre(1, 0, 0, 2, 0, 0));
+}
+
 TEST_F(Kernels, TakeScalarsOfEveryType) {
   source = writeSource("scalars.tile", R"(
 @kernel

@@ -4,6 +4,9 @@
 #include <bit>
 #include <cstdlib>
 #include <cstring>
+#include <map>
+#include <mutex>
+#include <set>
 
 #include "runtime/CUDA/Driver.h"
 
@@ -24,6 +27,27 @@ size_t contextDepth() { return contexts.size(); }
 void pushContext(intptr_t context) { contexts.push_back(std::bit_cast<Handle>(context)); }
 void popContext() { contexts.pop_back(); }
 
+static std::mutex livesMutex;
+/// How often each context has been destroyed or made again. It is alive while that is even.
+static std::map<intptr_t, unsigned> lives;
+
+static unsigned lifeOf(Handle context) {
+  const std::scoped_lock lock(livesMutex);
+  return lives[std::bit_cast<intptr_t>(context)];
+}
+
+static bool isAlive(Handle context) { return lifeOf(context) % 2 == 0; }
+
+void destroyContext(intptr_t context) {
+  const std::scoped_lock lock(livesMutex);
+  lives[context] |= 1;
+}
+
+void makeContext(intptr_t context) {
+  const std::scoped_lock lock(livesMutex);
+  lives[context] += lives[context] % 2;
+}
+
 static std::string number(Handle handle) { return to_string(std::bit_cast<intptr_t>(handle)); }
 
 static int currentDevice() {
@@ -32,7 +56,8 @@ static int currentDevice() {
 
 /// For the calls that need a context.
 static Result record(const std::string &call) {
-  if (contexts.empty() || (!recording().failing.empty() && call.starts_with(recording().failing)))
+  if (contexts.empty() || !isAlive(contexts.back()) ||
+      (!recording().failing.empty() && call.starts_with(recording().failing)))
     return 1;
   const intptr_t own = std::bit_cast<intptr_t>(contexts.back()) / kContextStep;
   recording().calls.push_back(call + " on " + to_string(currentDevice()) +
@@ -53,11 +78,11 @@ Result cuInit(unsigned) { return 0; }
 Result cuGetErrorName(Result, const char **name) { return give(name, "CUDA_ERROR_TEST"); }
 Result cuGetErrorString(Result, const char **text) { return give(text, "refused"); }
 Result cuDriverGetVersion(int *version) { return give(version, 12040); }
-Result cuDeviceGetCount(int *count) { return give(count, 3); }
+Result cuDeviceGetCount(int *count) { return give(count, 4); }
 Result cuDeviceGet(int *device, int ordinal) { return give(device, ordinal); }
 
 Result cuDeviceGetName(char *name, int bytes, int device) {
-  std::strncpy(name, device < 2 ? "Newer GPU" : "Older GPU", bytes);
+  std::strncpy(name, device != 2 ? "Newer GPU" : "Older GPU", bytes);
   return 0;
 }
 
@@ -66,7 +91,10 @@ Result cuDeviceGetAttribute(int *value, Enum attribute, int device) {
     return give(value, 132 - device);
   if (attribute == kMostSharedBytes)
     return give(value, 227 * 1024);
-  return give(value, attribute == kCapabilityMajor ? (device < 2 ? 9 : 7) : 0);
+  if (attribute == kIsIntegrated)
+    return give(value, recording().isIntegrated);
+  const int capability = device == 2 ? 70 : recording().capability;
+  return give(value, attribute == kCapabilityMajor ? capability / 10 : capability % 10);
 }
 
 Result cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, Handle, int, size_t) {
@@ -74,6 +102,7 @@ Result cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, Handle, int, siz
 }
 
 Result cuDevicePrimaryCtxRetain(Handle *context, int device) {
+  makeContext(device + 1);
   return give(context, std::bit_cast<Handle>(intptr_t{device} + 1));
 }
 
@@ -84,7 +113,19 @@ Result cuCtxGetCurrent(Handle *context) {
 Result cuCtxGetDevice(int *device) { return give(device, currentDevice()); }
 
 Result cuCtxGetId(Handle context, unsigned long long *identity) {
-  return give(identity, std::bit_cast<uintptr_t>(context));
+  return isAlive(context)
+             ? give(identity, std::bit_cast<uintptr_t>(context) << 32 | lifeOf(context))
+             : 1;
+}
+
+Result cuStreamGetCtx(Handle stream, Handle *context) {
+  const intptr_t owner = std::bit_cast<intptr_t>(stream) / kStreamStep;
+  return give(context, std::bit_cast<Handle>(owner != 0 ? owner : 2));
+}
+
+Result cuStreamGetGreenCtx(Handle, Handle *context) {
+  const bool isGreen = std::bit_cast<intptr_t>(contexts.back()) >= kFirstGreenContext;
+  return give(context, isGreen ? contexts.back() : nullptr);
 }
 
 Result cuCtxPushCurrent_v2(Handle context) {
@@ -125,22 +166,39 @@ Result cuMemsetD32Async(Address to, unsigned word, size_t count, Handle stream) 
   return record("fill in stream " + number(stream));
 }
 
-Result cuModuleLoadDataEx(Handle *module, const void *image, unsigned, Enum *, void **) {
-  *module = &recording();
-  return record(std::string("load ") + static_cast<const char *>(image));
+/// A library is its image, and so are its kernels.
+Result cuLibraryLoadData(Handle *library, const void *image, Enum *, void **, unsigned, Enum *,
+                         void **, unsigned) {
+  static std::mutex mutex;
+  static std::set<std::string> images;
+  const std::scoped_lock lock(mutex);
+  const std::string &kept = *images.insert(static_cast<const char *>(image)).first;
+  *library = const_cast<char *>(kept.c_str());
+  return record("load " + kept);
 }
 
-Result cuModuleGetFunction(Handle *, Handle, const char *name) {
+Result cuLibraryUnload(Handle library) {
+  return record(std::string("unload ") + static_cast<const char *>(library));
+}
+
+Result cuLibraryGetKernel(Handle *kernel, Handle library, const char *name) {
+  *kernel = library;
   return record(std::string("find ") + name);
 }
 
-Result cuFuncSetAttribute(Handle, Enum attribute, int value) {
+Result cuKernelGetFunction(Handle *, Handle kernel) {
+  return record(std::string("bring in ") + static_cast<const char *>(kernel));
+}
+
+Result cuKernelSetAttribute(Enum attribute, int value, Handle, int) {
   return record("set " + to_string(attribute) + " to " + to_string(value));
 }
 
 Result cuTensorMapEncodeTiled(void *map, Enum dtype, uint32_t rank, void *data,
                               const uint64_t *extents, const uint64_t *strides, const uint32_t *box,
                               const uint32_t *, Enum, Enum swizzle, Enum, Enum) {
+  if (recording().wantsGrowingStrides && !std::is_sorted(strides, strides + rank - 1))
+    return kInvalidValue;
   std::memset(map, static_cast<int>(recording().maps.size()), 128);
   recording().maps.push_back({dtype,
                               data,

@@ -72,8 +72,21 @@ TEST_F(Chips, NoFp8) {
   expectRefusal("gfx90a", KILN_DTYPE_E4M3, "gfx90a has no fp8", "gfx942");
 }
 
+TEST_F(Chips, AnOldDriverGetsTheNewestTargetThatItKnows) {
+  configure({.cudaVersion = 12030});
+  EXPECT_EQ(targetOn("sm_90"), "sm_90a");
+  EXPECT_EQ(targetOn("sm_89"), "sm_80");
+  EXPECT_TRUE(Matmul(130, 70, 67)());
+  configure({.cudaVersion = 12070});
+  for (const char *chip : {"sm_89", "sm_100", "sm_120"})
+    EXPECT_EQ(targetOn(chip), "sm_89") << chip;
+}
+
 TEST_F(Chips, OldDriver) {
+  configure({.cudaVersion = 11080});
+  expectRefusal("sm_90", KILN_DTYPE_F16, "is for 11.8", "sm_80 needs a driver for CUDA 12.0");
   configure({.cudaVersion = 12020});
+  force("sm_120a");
   expectRefusal("sm_120", KILN_DTYPE_F16, "is for 12.2", "sm_120a needs a driver for CUDA 12.8");
 }
 

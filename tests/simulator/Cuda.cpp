@@ -66,6 +66,8 @@ Result cuDeviceGetAttribute(int *value, Enum attribute, int) {
     return answer(value, Chip::current().capability() / 10);
   case kCapabilityMinor:
     return answer(value, Chip::current().capability() % 10);
+  case kIsIntegrated:
+    return answer(value, Chip::current().capability() == 87);
   case kMostSharedBytes:
     return answer(value, Chip::current().sharedBytes());
   default:
@@ -102,6 +104,7 @@ Result cuThreadExchangeStreamCaptureMode(Enum *) { return kSuccess; }
 Result cuStreamCreate(Handle *stream, unsigned) {
   return inContext([&] { *stream = &device; });
 }
+Result cuStreamGetCtx(Handle, Handle *context) { return answer(context, &device); }
 Result cuStreamSynchronize(Handle) { return kSuccess; }
 Result cuStreamDestroy_v2(Handle) { return kSuccess; }
 
@@ -169,25 +172,32 @@ Result cuTensorMapEncodeTiled(void *place, Enum dtype, uint32_t rank, void *data
 
 //===- Kernels ------------------------------------------------------------------------------===//
 
-Result cuModuleLoadDataEx(Handle *module, const void *image, unsigned, Enum *, void **) {
-  return inContext([&] { *module = device.load("kernel.ptx", image); });
+Result cuLibraryLoadData(Handle *library, const void *image, Enum *, void **, unsigned, Enum *,
+                         void **, unsigned) {
+  return inContext([&] { *library = device.load("kernel.ptx", image); });
 }
 
-Result cuModuleGetFunction(Handle *function, Handle module, const char *name) {
-  return inContext([&] { *function = kernelOf(module, name); });
+Result cuLibraryUnload(Handle) { return kSuccess; }
+
+Result cuLibraryGetKernel(Handle *kernel, Handle library, const char *name) {
+  return inContext([&] { *kernel = kernelOf(library, name); });
+}
+
+Result cuKernelGetFunction(Handle *function, Handle kernel) {
+  return inContext([&] { *function = kernel; });
 }
 
 Result cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, Handle, int, size_t) {
   return answer(blocks, 1);
 }
 
-Result cuFuncSetAttribute(Handle function, Enum attribute, int value) {
+Result cuKernelSetAttribute(Enum attribute, int value, Handle kernel, int) {
   return inContext([&] {
     if (attribute != kMaxDynamicSharedBytes)
       fault("there is no model for attribute {}", attribute);
     if (value < 0 || value > Chip::current().sharedBytes())
       fault("a block cannot have {} bytes of shared memory", value);
-    static_cast<HostModule::Kernel *>(function)->maxSharedBytes = value;
+    static_cast<HostModule::Kernel *>(kernel)->maxSharedBytes = value;
   });
 }
 

@@ -39,7 +39,7 @@ typedef enum kiln_device_type {
 } kiln_device_type;
 
 /// A call that names a GPU uses this thread's CUDA context if that is on it, and otherwise its
-/// primary one. A plan keeps the context that it was made in, whichever thread runs it.
+/// primary one. A plan serves every context of its device, and outlives them.
 typedef struct kiln_device {
   kiln_device_type type;
   int32_t index; ///< CUDA's or HIP's ordinal; 0 for the CPU.
@@ -116,7 +116,10 @@ KILN_API kiln_status kiln_device_has_fnuz(kiln_device device, bool *answer);
 /// Where a run takes place. The CPU needs none of it, and NULL stands for all zeros.
 typedef struct kiln_launch_options {
   size_t struct_size;
-  void *stream; ///< A hipStream_t, or a CUstream of the plan's context; NULL is the default stream.
+  /// A hipStream_t or a CUstream of the plan's device, in any context. NULL is the default stream
+  /// of this thread's context, or, if it has none on the device, of the one that the plan was made
+  /// in.
+  void *stream;
   /// Device memory of at least the size that the plan or kernel asks for, aligned to 16 bytes. It
   /// may hold anything, but runs that can overlap in time must not share it.
   void *workspace;

@@ -49,7 +49,8 @@ KILN_API size_t kiln_kernel_parameter_count(const kiln_kernel *kernel);
 /// NULL if `index` is past the last one.
 KILN_API const kiln_parameter *kiln_kernel_parameter(const kiln_kernel *kernel, size_t index);
 KILN_API size_t kiln_kernel_workspace_bytes(const kiln_kernel *kernel);
-/// Takes one argument for each parameter, in order.
+/// Takes one argument for each parameter, in order. Refuses a tensor that the kernel writes if it
+/// overlaps one that the kernel reads.
 KILN_API kiln_status kiln_kernel_launch(const kiln_kernel *kernel, const kiln_argument *arguments,
                                         size_t count, const kiln_launch_options *options);
 
