@@ -50,13 +50,13 @@ if TYPE_CHECKING:
 else:
     # These import PyTorch, which takes seconds and starts threads, so they wait until first used.
     _HOMES = {
-        **dict.fromkeys(["attention", "check"], "kiln._attention"),
-        **dict.fromkeys(["Gradients", "attention_backward"], "kiln._backward"),
+        **dict.fromkeys(["attention", "attention_backward", "check"], "kiln._attention"),
         **dict.fromkeys(["draw_seed", "dropout_mask"], "kiln._dropout"),
         **dict.fromkeys(["Kernel", "load"], "kiln._kernel"),
         **dict.fromkeys(["Quantized", "amax", "quantize"], "kiln._quantize"),
         **dict.fromkeys(["append", "rotary"], "kiln._append"),
         "merge": "kiln._merge",
+        "Gradients": "kiln._backward",
         "Options": "kiln._options",
         "TraceError": "kiln._mods",
         "scaled_dot_product_attention": "kiln.sdpa",

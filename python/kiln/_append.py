@@ -1,12 +1,15 @@
 """Filling a KV cache, and rotary embedding."""
 
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from operator import itemgetter
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from kiln._native import LAYOUTS, ROTARY
+from kiln._operator import has_no_memory, operator, writing_operator
 from kiln._options import CONVERTERS
 from kiln._plans import append_plan
 from kiln._recipe import key_layout
@@ -54,8 +57,9 @@ def append(
     options |= {"k_descale": k_descale, "v_descale": v_descale}
     tensors = {name: CONVERTERS[name](name, x) for name, x in options.items() if x is not None}
     tensors |= {"v": v, "batch_indices": batch_indices, "cos": cos, "sin": sin, **caches}
-    _run(k, positions, tensors, interleaved, keeps_places=False)
-    increment_version([x for x in caches.values() if x is not None])
+    refuse_gradients({"k": k, **tensors})
+    written = [name for name, x in caches.items() if x is not None]
+    _append(expect_tensor("k", k), positions, bool(interleaved), written, **tensors)
 
 
 def rotary(
@@ -69,9 +73,25 @@ def rotary(
         positions: int32, broadcasts to (B, S) or (T). A negative one gives zeros.
         interleaved: Pairs 2i with 2i + 1, in place of i with i + n.
     """
-    out = torch.zeros_like(expect_tensor("x", x), memory_format=torch.contiguous_format)
-    with Spelling(k="x", k_cache="x"):
-        _run(x, positions, {"k_cache": out, "cos": cos, "sin": sin}, interleaved, keeps_places=True)
+    refuse_gradients({"x": expect_tensor("x", x), "cos": cos, "sin": sin})
+    return _rotary(x, cos, sin, positions, bool(interleaved))
+
+
+@writing_operator("append")
+def _append(
+    k: Tensor, positions: Tensor, interleaved: bool, written: Sequence[str], **tensors: Any
+) -> None:
+    _run(k, positions, tensors, interleaved, keeps_places=False)
+    increment_version([tensors[name] for name in written])
+
+
+@operator("rotary", itemgetter(0))
+def _rotary(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, interleaved: bool) -> Tensor:
+    out = torch.zeros_like(x, memory_format=torch.contiguous_format)
+    if not has_no_memory(x):
+        tensors = {"k_cache": out, "cos": cos, "sin": sin}
+        with Spelling(k="x", k_cache="x"):
+            _run(x, positions, tensors, interleaved, keeps_places=True)
     return out
 
 
@@ -82,14 +102,13 @@ def _tokens_first(name: str, cache: Tensor) -> Tensor:
 def _run(
     k: Tensor,
     positions: Tensor,
-    optional: dict[str, Tensor | None],
+    optional: Mapping[str, Tensor | None],
     interleaved: bool,
     keeps_places: bool,
 ) -> None:
-    tensors = {"k": k, "positions": positions, "k_cache": optional["k_cache"]}
+    tensors = {"k": k, "positions": positions, "k_cache": optional.get("k_cache")}
     tensors |= {name: x for name, x in optional.items() if x is not None}
     described = {name: describe(name, x) for name, x in tensors.items()}
-    refuse_gradients(tensors)
     _, dtype, device, _, _ = described["k"]
     pairing = "interleaved" if interleaved else "halves"
     plan = append_plan(

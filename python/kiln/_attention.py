@@ -1,19 +1,20 @@
 from collections.abc import Mapping
+from functools import wraps
 from typing import Any, Literal, Unpack, overload
 
 import torch
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
-from kiln import _native
+from kiln import _backward, _dispatched, _native
 from kiln._autograd import run_with_autograd
+from kiln._dispatch import are_plain, is_watched
 from kiln._forward import run_forward
 from kiln._mods import expand_mods
-from kiln._ops import traced_attention
 from kiln._options import Options
 from kiln._precision import narrow
 from kiln._problem import Problem
-from kiln._repeat import run_or_repeat
+from kiln._repeat import repeat, run_and_remember
 from kiln._tensors import autocast, expect_tensor
 
 _NEVER_REPEATED = frozenset(["dropout", "dropout_seed", "precision"])
@@ -84,7 +85,7 @@ def attention(
             (H, T) if packed.
         return_stats: Also returns, after that and shaped as it, each query's highest score and its
             sum of exp(score - highest).
-        out: Where to write the result: as q, but Dv wide.
+        out: Where to write the result: as q, but Dv wide. It may not overlap an input.
         options: `kiln.Options` describes them.
             Which keys are seen: causal, window, leading_keys, chunk, top_left, query_offset,
             key_offset, mask, mask_bits, mask_offsets.
@@ -104,25 +105,52 @@ def attention(
     given: Mapping[str, Any] = options
     if "score_mod" in options or "mask_mod" in options or "block_mask" in options:
         given = expand_mods(expect_tensor("q", q), expect_tensor("k", k), options)
-    if torch.compiler.is_compiling():
-        results = traced_attention({"q": q, "k": k, "v": v, **given}, out, return_lse, return_stats)
-        return results[0] if len(results) == 1 else tuple(results)
+    call = q, k, v, given, out, bool(return_lse), bool(return_stats)
+    results = None if is_watched() else _bypass(*call)
+    if results is None:
+        results = _dispatched.forward(*call)
+    return results[0] if len(results) == 1 else tuple(results)
 
+
+def _bypass(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    given: Mapping[str, Any],
+    out: Tensor | None,
+    lse: bool,
+    stats: bool,
+) -> list[Tensor] | None:
+    """As `run_forward`, but None if a tensor needs the dispatcher."""
     records = torch.is_grad_enabled() and torch._C._any_requires_grad(q, k, v, out, **given)
-    lse, stats = bool(return_lse), bool(return_stats)
-    if not records and _NEVER_REPEATED.isdisjoint(options):
-        results = run_or_repeat(q, k, v, given, out, lse, stats)
-    else:
+    may_repeat = not records and _NEVER_REPEATED.isdisjoint(given)
+    results = repeat(q, k, v, given, out, lse, stats) if may_repeat else None
+    if results is None:
+        if not are_plain((q, k, v, out, *given.values())):
+            return None
         problem = Problem(q, k, v, given)
         problem.settle_seed(may_draw=True)
         if records:
-            results = run_with_autograd(problem, out, lse, stats)
+            return run_with_autograd(problem, out, lse, stats)
+        if may_repeat:
+            results = run_and_remember(problem, [q, k, v], given, out, lse, stats)
         else:
             narrow(problem)
             results = run_forward(problem, out, lse, stats)
-    if out is not None and not records:
+    if out is not None:
         increment_version(out)  # So that autograd notices if it had saved the old contents.
-    return results[0] if len(results) == 1 else tuple(results)
+    return results
+
+
+@wraps(_backward.attention_backward)
+def attention_backward(
+    out_gradient: Tensor, q: Tensor, k: Tensor, v: Tensor, out: Tensor, lse: Tensor, **named: Any
+) -> _backward.Gradients:
+    named = expand_mods(q, k, named)
+    if is_watched() or not are_plain((out_gradient, q, k, v, out, lse, *named.values())):
+        tensors = {"q": q, "k": k, "v": v, "out": out, "lse": lse, "out_gradient": out_gradient}
+        return _dispatched.backward(tensors, **named)
+    return _backward.attention_backward(out_gradient, q, k, v, out, lse, **named)
 
 
 def check(device: torch.device | str | int | None = None) -> None:

@@ -2,6 +2,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import cache
+from itertools import count
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
@@ -12,7 +14,9 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from kiln import _native
+from kiln._dispatch import are_plain, is_watched
 from kiln._nvrtc import configure_nvrtc
+from kiln._operator import writing_operator
 from kiln._plans import planning
 from kiln._tensors import (
     DTYPE_NAMES,
@@ -25,6 +29,9 @@ from kiln._tensors import (
 
 Item = bool | int | float | str | torch.dtype | None
 Constant = Item | Sequence[Item]
+_Parameters = list[tuple[str, int, bool]]  # Each one's name and rank, and whether it is written.
+
+_editions = count()
 
 
 def load(
@@ -58,7 +65,8 @@ class Kernel:
     def __init__(self, source: _native.Source, name: str | None) -> None:
         self._source = source
         self._name = name
-        self._loaded: dict[int, tuple[_native.Kernel, list[tuple[str, int, bool]]]] = {}
+        self._edition = next(_editions)  # The file may have changed since an earlier `load`.
+        self._loaded: dict[int, tuple[_native.Kernel, _Parameters]] = {}
 
     def __call__(self, /, *positional: Tensor | float, **named: Tensor | float) -> None:
         """Launches on the tensors' device and its current stream."""
@@ -66,26 +74,57 @@ class Kernel:
         if first is None:
             raise TypeError("a kernel needs at least one tensor, which says where it runs")
         device = first.get_device() if first.is_cuda else -1
+        kernel, parameters = self._on(device)
+
+        given = _bind([name for name, _, _ in parameters], positional, named)
+        refuse_gradients({n: expect_tensor(n, given[n]) for n, rank, _ in parameters if rank})
+        written = [name for name, _, is_written in parameters if is_written]
+        if is_watched() or not are_plain(given.values()):
+            by_operator = {f".{name}": x for name, x in given.items()}  # Clear of its own names.
+            identity = self._source, self._name, self._edition
+            _launch_by_operator(identity, device, [f".{name}" for name in written], **by_operator)
+        else:
+            _launch(kernel, parameters, device, given)
+            increment_version([given[name] for name in written])
+
+    def _on(self, device: int) -> tuple[_native.Kernel, _Parameters]:
         if device not in self._loaded:
             with planning():
                 kernel = _native.Kernel(self._source, self._name, device)
             self._loaded[device] = kernel, kernel.parameters
-        kernel, parameters = self._loaded[device]
-
-        given = _bind([name for name, _, _ in parameters], positional, named)
-        values = [
-            _view(name, given[name]) if rank else _scalar(name, given[name])
-            for name, rank, _ in parameters
-        ]
-        workspace = workspace_beside(first, kernel.workspace_bytes)
-        kernel.launch(values, current_stream(device), workspace.data_ptr())
-        increment_version([given[name] for name, _, written in parameters if written])
+        return self._loaded[device]
 
     def compile(self, target: str) -> dict[str, Any]:
         """Compiles into the cache for a target, with no GPU, and returns the manifest."""
         configure_nvrtc()
         manifest: dict[str, Any] = json.loads(_native.compile(self._source, target))
         return manifest
+
+
+def _launch(
+    kernel: _native.Kernel, parameters: _Parameters, device: int, given: Mapping[str, Any]
+) -> None:
+    values = [
+        describe(name, given[name]) if rank else _scalar(name, given[name])
+        for name, rank, _ in parameters
+    ]
+    first = next(x for x in given.values() if isinstance(x, Tensor))
+    workspace = workspace_beside(first, kernel.workspace_bytes)
+    kernel.launch(values, current_stream(device), workspace.data_ptr())
+
+
+@writing_operator("launch")
+def _launch_by_operator(
+    identity: tuple[Any, ...], device: int, written: Sequence[str], **given: Any
+) -> None:
+    """A traced graph may outlive the `Kernel`, so it names the file."""
+    named = {name.removeprefix("."): x for name, x in given.items()}
+    _launch(*_reloaded(*identity)._on(device), device, named)
+
+
+@cache
+def _reloaded(source: _native.Source, name: str | None, edition: int) -> Kernel:
+    return Kernel(source, name)
 
 
 def _bind(names: list[str], positional: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
@@ -104,11 +143,6 @@ def _bind(names: list[str], positional: tuple[Any, ...], named: dict[str, Any]) 
     if len(given) < len(names):
         raise refusal(f"{next(name for name in names if name not in given)} is missing")
     return given
-
-
-def _view(name: str, value: object) -> _native.Description:
-    refuse_gradients({name: expect_tensor(name, value)})
-    return describe(name, value)
 
 
 def _scalar(name: str, value: object) -> float:

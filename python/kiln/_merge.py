@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from kiln._operator import has_no_memory, operator
 from kiln._plans import merge_plan
 from kiln._tensors import current_stream, describe, expect_tensor, refuse_gradients
 
@@ -22,12 +23,18 @@ def merge(
     """
     tensors = _stacks("outs", outs) | _stacks("lses", lses)
     refuse_gradients(tensors)
-    for name in "out", "lse":
-        tensors[name] = tensors[f"{name}s"].new_empty(tensors[f"{name}s"].shape[1:])
-    described = {name: describe(name, x) for name, x in tensors.items()}
-    _, dtype, device, _, _ = described["outs"]
-    merge_plan(device, dtype=dtype, base_2=bool(base_2)).run(described, current_stream(device))
-    return tensors["out"], tensors["lse"]
+    return _merge(bool(base_2), **tensors)
+
+
+@operator("merge", tuple)
+def _merge(base_2: bool, **tensors: Tensor) -> tuple[Tensor, Tensor]:
+    out, lse = (tensors[name].new_empty(tensors[name].shape[1:]) for name in ("outs", "lses"))
+    if not has_no_memory(out):
+        tensors |= {"out": out, "lse": lse}
+        described = {name: describe(name, x) for name, x in tensors.items()}
+        _, dtype, device, _, _ = described["outs"]
+        merge_plan(device, dtype=dtype, base_2=base_2).run(described, current_stream(device))
+    return out, lse
 
 
 def _stacks(name: str, parts: Tensor | Sequence[Tensor]) -> dict[str, Tensor]:

@@ -1,142 +1,108 @@
-"""The custom operators that stand for Kiln's calls under torch.compile.
+"""Attention's operators: what each computes, and the shapes of its results."""
 
-An operator's schema is fixed and attention's options are many, so a call is packed into lists of
-tensors, integers and reals, and a `form` that says which is which. Integers may be symbolic.
-"""
-
-import ast
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kiln._backward import check_recorded, differentiate, new_remainder
+from kiln import _flops
+from kiln._backward import (
+    attention_backward,
+    check_recorded,
+    differentiate,
+    new_remainder,
+    run_backward,
+)
 from kiln._forward import run_forward
+from kiln._operator import define
 from kiln._precision import narrow
 from kiln._problem import Problem
 
-Packed = tuple[list[Tensor], list[int], list[float], str]
 
-
-def pack(arguments: Mapping[str, object]) -> Packed:
-    tensors: list[Tensor] = []
-    integers: list[int] = []
-    reals: list[float] = []
-
-    def spell(value: object) -> str:
-        if isinstance(value, Tensor):
-            tensors.append(value)
-            return "['tensor']"
-        if isinstance(value, (tuple, list)):
-            return "(" + "".join([spell(item) + "," for item in value]) + ")"
-        if isinstance(value, (int, torch.SymInt)) and not isinstance(value, bool):
-            integers.append(value)  # type: ignore[arg-type]
-            return "['integer']"
-        if isinstance(value, (float, torch.SymFloat)):
-            reals.append(value)  # type: ignore[arg-type]
-            return "['real']"
-        return f"['{value}']" if isinstance(value, torch.dtype) else repr(value)
-
-    entries = [f"'{name}':{spell(x)}," for name, x in arguments.items() if x is not None]
-    return tensors, integers, reals, "{" + "".join(entries) + "}"
-
-
-_parse = lru_cache(maxsize=256)(ast.literal_eval)
-
-
-def unpack(
-    tensors: list[Tensor], integers: list[int], reals: list[float], form: str
-) -> dict[str, Any]:
-    lists = {"tensor": iter(tensors), "integer": iter(integers), "real": iter(reals)}
-
-    def fill(item: object) -> object:
-        if isinstance(item, list):
-            return next(lists[item[0]]) if item[0] in lists else getattr(torch, item[0][6:])
-        return tuple(map(fill, item)) if isinstance(item, tuple) else item
-
-    return {name: fill(item) for name, item in _parse(form).items()}
-
-
-def traced_attention(
-    arguments: dict[str, Any], out: Tensor | None, lse: bool, stats: bool
+def _forward(
+    stats: bool, is_recorded: bool, unwritten: Tensor | None = None, **given: Any
 ) -> list[Tensor]:
-    """As `run_forward`. `arguments` has q, k, v and the options."""
-    q = arguments["q"]
-    if arguments.get("dropout") and arguments.get("dropout_seed") is None:
-        arguments["dropout_seed"] = torch.randint(2**63 - 1, (1,), device=q.device)
-    if out is not None and arguments.get("min_seqlen_q"):
-        raise ValueError("out and min_seqlen_q exclude each other under torch.compile")
-    if out is not None and (q.element_size() == 1 or arguments.get("precision")):
-        arguments.setdefault("out_dtype", out.dtype)
-    arguments["is_recorded"] = torch.is_grad_enabled() and any(
-        isinstance(x, Tensor) and x.requires_grad for x in arguments.values()
-    )
-    result, sums, *rest = attention(*pack(arguments), stats)
-    if out is not None and (out.shape != result.shape or out.dtype != result.dtype):
-        raise ValueError(
-            f"out: expected {result.dtype} of the shape {tuple(result.shape)}, "
-            f"got {out.dtype} of the shape {tuple(out.shape)}"
-        )
-    return [result if out is None else out.copy_(result), *[sums] * lse, *rest[: 2 * stats]]
+    """Returns out and lse, then highest and total if `stats`, then any remainder.
 
-
-@torch.library.custom_op("kiln::attention", mutates_args=())
-def attention(
-    tensors: list[Tensor], integers: list[int], reals: list[float], form: str, stats: bool
-) -> list[Tensor]:
-    """Returns out and lse, then highest and total if `stats`, then any remainder."""
-    given = unpack(tensors, integers, reals, form)
-    remainder = _remainder(given)
+    Where `min_seqlen_q` skips a sequence, out is as `unwritten`.
+    """
+    remainder = _remainder(given, is_recorded)
     problem = _problem(given, remainder)
     narrow(problem)
-    return run_forward(problem, None, True, stats) + ([] if remainder is None else [remainder])
+    out = None if unwritten is None else unwritten.clone(memory_format=torch.contiguous_format)
+    return run_forward(problem, out, True, stats) + ([] if remainder is None else [remainder])
 
 
-@attention.register_fake
-def _(
-    tensors: list[Tensor], integers: list[int], reals: list[float], form: str, stats: bool
-) -> list[Tensor]:
-    given = unpack(tensors, integers, reals, form)
+def _blank_forward(stats: bool, is_recorded: bool, **given: Any) -> list[Tensor]:
     q, v = given["q"], given["v"]
     dtype = given.get("out_dtype", torch.bfloat16 if q.element_size() == 1 else q.dtype)
-    *slabs, tokens, heads, _ = q.shape
-    rows = [q.new_empty((*slabs, heads, tokens), dtype=torch.float32) for _ in range(1 + 2 * stats)]
-    results = q.new_empty((*q.shape[:-1], v.shape[-1]), dtype=dtype), *rows, _remainder(given)
+    out = q.new_empty((*q.shape[:-1], v.shape[-1]), dtype=dtype)
+    results = out, *(_blank_rows(q) for _ in range(1 + 2 * stats)), _remainder(given, is_recorded)
     return [x for x in results if x is not None]
 
 
-@torch.library.custom_op("kiln::attention_backward", mutates_args=())
-def attention_backward(
-    tensors: list[Tensor], integers: list[int], reals: list[float], form: str
+def recorded_backward(
+    wanted: Collection[str], remainder: Tensor | None, **given: Any
 ) -> list[Tensor]:
-    """Returns a contiguous gradient for each name in "wanted"."""
-    given = unpack(tensors, integers, reals, form)
-    wanted, remainder = given.pop("wanted"), given.pop("remainder", None)
-    names = ["out", "lse", "out_gradient", "lse_gradient"]
-    others = {name: given.pop(name) for name in names if name in given}
-    places = {name: given[name].new_empty(given[name].shape) for name in "qkv" if name in wanted}
-    if "q" in places and given.get("min_seqlen_q"):
-        places["q"].zero_()
-    problem = _problem(given.copy(), remainder)
-    check_recorded(problem, wanted)
-    gradients, _ = differentiate(problem, others, wanted, places, given.get("kv_layout"))
-    return [gradients[name].to(given[name].dtype).contiguous() for name in wanted]
+    """Returns the `wanted` gradients and delta, from what autograd has saved.
+
+    A call that bypassed the dispatcher has saved its inputs as the kernels took them, and adds
+    `rotated_from`. The operator has saved its own arguments.
+    """
+    names = "out", "lse", "out_gradient", "lse_gradient"
+    others = {name: x for name in names if (x := given.pop(name)) is not None}
+    if "rotated_from" in given:
+        rotated_from = given.pop("rotated_from")
+        gradients, delta = run_backward(_problem(given, remainder), others, wanted, rotated_from)
+    else:
+        check_recorded(problem := _problem(given, remainder), wanted)
+        gradients, delta = differentiate(problem, others, wanted, {}, given.get("kv_layout"))
+    return [*(gradients[name] for name in wanted), delta]
 
 
-@attention_backward.register_fake
-def _(tensors: list[Tensor], integers: list[int], reals: list[float], form: str) -> list[Tensor]:
-    given = unpack(tensors, integers, reals, form)
-    return [given[name].new_empty(given[name].shape) for name in given["wanted"]]
+def _backward(**given: Any) -> list[Tensor]:
+    return _laid_out(recorded_backward(**given), given)
 
 
-def _remainder(given: dict[str, Any]) -> Tensor | None:
-    return new_remainder(given["q"], given["v"], given) if given.get("is_recorded") else None
+def _gradients(**given: Any) -> list[Tensor]:
+    """As `attention_backward`. Returns the `wanted` gradients and delta."""
+    found = attention_backward(**given)
+    return _laid_out([*(getattr(found, name) for name in given["wanted"]), found.delta], given)
+
+
+def _blank_gradients(device: str | None = None, **given: Any) -> list[Tensor]:
+    def blank(name: str) -> Tensor:
+        x = given[name]
+        dtype = given["out"].dtype if x.element_size() == 1 else x.dtype
+        if name in ("q", "k") and given.get("rotated_from"):
+            return x.new_empty((*x.shape[:-1], given["rotated_from"]), dtype=dtype, device=device)
+        return torch.empty_like(x, dtype=dtype, device=device)
+
+    return [*map(blank, given["wanted"]), _blank_rows(given["q"], device)]
+
+
+def _laid_out(found: Iterable[Tensor], given: dict[str, Any]) -> list[Tensor]:
+    """Compiled code relies on the dtypes and strides of the blanks."""
+
+    def as_blank(x: Tensor, blank: Tensor) -> Tensor:
+        if (x.dtype, x.stride(), x.storage_offset()) == (blank.dtype, blank.stride(), 0):
+            return x
+        return x.new_empty_strided(blank.shape, blank.stride(), dtype=blank.dtype).copy_(x)
+
+    return [*map(as_blank, found, _blank_gradients("meta", **given))]
+
+
+def _blank_rows(q: Tensor, device: str | None = None) -> Tensor:
+    *slabs, tokens, heads, _ = q.shape
+    return q.new_empty((*slabs, heads, tokens), dtype=torch.float32, device=device)
+
+
+def _remainder(given: dict[str, Any], is_recorded: bool) -> Tensor | None:
+    return new_remainder(given["q"], given["v"], given) if is_recorded else None
 
 
 def _problem(given: dict[str, Any], remainder: Tensor | None) -> Problem:
-    given.pop("is_recorded", None)
     problem = Problem(given.pop("q"), given.pop("k"), given.pop("v"), given)
     problem.settle_seed(may_draw=False)
     if remainder is not None:
@@ -144,24 +110,11 @@ def _problem(given: dict[str, Any], remainder: Tensor | None) -> Problem:
     return problem
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-    tensors, *ctx.rest, stats = inputs
-    remainder = output[-1] if len(output) > 2 + 2 * stats else None
-    ctx.save_for_backward(*output[:2], remainder, *tensors)
-    ctx.mark_non_differentiable(*output[2:])
-
-
-def _backward(ctx: Any, incoming: list[Tensor | None]) -> tuple[Any, ...]:
-    out, lse, remainder, *tensors = ctx.saved_tensors
-    given = unpack(tensors, *ctx.rest)
-    names = [name for name, x in given.items() if isinstance(x, Tensor)]
-    wanted = [name for name, needed in zip(names, ctx.needs_input_grad[0], strict=True) if needed]
-    out_gradient = torch.zeros_like(out) if incoming[0] is None else incoming[0]
-    given |= {"out": out, "lse": lse, "out_gradient": out_gradient, "lse_gradient": incoming[1]}
-    gradients = attention_backward(*pack(given | {"remainder": remainder, "wanted": wanted}))
-    by_name = dict(zip(wanted, gradients, strict=True))
-    # An empty list counts as one of tensors.
-    return [*map(by_name.get, names)], *(None if x else [] for x in ctx.rest[:2]), None, None
-
-
-attention.register_autograd(_backward, setup_context=_remember)
+forward = define("attention", _forward, _blank_forward)
+backward = define("attention_backward", _backward, _blank_gradients)
+gradients = define("attention_gradients", _gradients, _blank_gradients)
+_flops.formulas |= {
+    torch.ops.kiln.attention: _flops.forward,
+    torch.ops.kiln.attention_backward: _flops.backward,
+    torch.ops.kiln.attention_gradients: _flops.backward,
+}

@@ -22,7 +22,8 @@ _guards: Any = torch._C._dynamo.guards
 
 
 class Run(NamedTuple):
-    fits: list[Callable[[Tensor], bool]]  # Whether each has its dtype, device, shape and strides.
+    # Whether each has its class, dispatch keys, dtype, device, shape and strides.
+    fits: list[Callable[[Tensor], bool]]
     plan: Plan
     arguments: Arguments
     device: int
@@ -40,7 +41,7 @@ def forget() -> None:
         plans.cache_clear()
 
 
-def run_or_repeat(
+def repeat(
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -48,44 +49,55 @@ def run_or_repeat(
     out: Tensor | None,
     lse: bool,
     stats: bool,
-) -> list[Tensor]:
-    """As `run_forward`, for a call that needs no seed and no quantising."""
+) -> list[Tensor] | None:
+    """As `run_forward`, but None if no such call is remembered."""
     tensors = [q, k, v]
-    form = _form_of(tensors, options, lse, stats, out is None)
-    if out is not None:
-        tensors.append(out)
+    run = runs.get(_form_of(tensors, options, out, lse, stats))
+    if run is None or not all(map(operator.call, run.fits, tensors)):
+        return None
+    _, plan, arguments, device, new_results, size = run
+    if device >= 0 and device != torch._C._cuda_getDevice():
+        return None
+    empty = _guards._empty_strided_cpu if device < 0 else _guards._empty_strided_cuda
+    made = [empty(*layout) for layout in new_results]
+    addresses = [x.data_ptr() for x in tensors + made]
+    workspace = empty((size,), (1,), torch.uint8)
+    if not plan.run_at(arguments, addresses, current_stream(device), workspace.data_ptr(), size):
+        return None
+    return made if out is None else [out, *made]
 
-    run = runs.get(form)
-    if run is not None and all(map(operator.call, run.fits, tensors)):
-        _, plan, arguments, device, new_results, size = run
-        if device < 0 or device == torch._C._cuda_getDevice():
-            empty = _guards._empty_strided_cpu if device < 0 else _guards._empty_strided_cuda
-            made = [empty(*layout) for layout in new_results]
-            addresses = [x.data_ptr() for x in tensors + made]
-            workspace = empty((size,), (1,), torch.uint8)
-            stream = current_stream(device)
-            if plan.run_at(arguments, addresses, stream, workspace.data_ptr(), size):
-                return made if out is None else [out, *made]
 
-    problem = Problem(q, k, v, options)
+def run_and_remember(
+    problem: Problem,
+    tensors: list[Tensor],
+    options: Mapping[str, Any],
+    out: Tensor | None,
+    lse: bool,
+    stats: bool,
+) -> list[Tensor]:
+    """As `run_forward`, with no seed and no quantising. `tensors` are the caller's q, k and v."""
     plan, arguments, results = prepare_forward(problem, out, lse, stats)
     size = launch(problem, plan, arguments)
     made = results if out is None else results[1:]
+    form = _form_of(tensors, options, out, lse, stats)
     if form is not None and _only_passed_on(problem, tensors + made):
         if len(runs) >= REMEMBERED:
             runs.clear()
         static = {"dynamic_dims_sizes": None, "dynamic_dims_strides": None}
         fits = [_guards.TensorGuards(x, **static).check for x in tensors]
         layouts = [(tuple(x.shape), x.stride(), x.dtype) for x in made]
-        runs[form] = Run(fits, plan, arguments, q.get_device(), layouts, size)
+        runs[form] = Run(fits, plan, arguments, tensors[0].get_device(), layouts, size)
     return results
 
 
-def _form_of(tensors: list[Tensor], options: Mapping[str, Any], *flags: bool) -> Hashable:
-    """What tells a call from others, or None if it is unusual. Adds the options' tensors."""
+def _form_of(
+    tensors: list[Tensor], options: Mapping[str, Any], out: Tensor | None, lse: bool, stats: bool
+) -> Hashable:
+    """What tells a call from others, or None if it is unusual. Adds its other tensors."""
     if not type(tensors[0]) is type(tensors[1]) is Tensor or tensors[0].is_nested:
         return None
-    form: list[object] = [tensors[0].shape, tensors[1].numel(), flags, *options]
+    form: list[object] = [tensors[0].shape, tensors[1].numel(), lse, stats, out is None]
+    form += options
     for x in options.values():
         kind = type(x)
         if kind is Tensor:
@@ -97,6 +109,8 @@ def _form_of(tensors: list[Tensor], options: Mapping[str, Any], *flags: bool) ->
             form.append(repr(x))
         else:
             return None
+    if out is not None:
+        tensors.append(out)
     return tuple(form)
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from kiln import _native
+from kiln._dispatch import expect_memory
 
 DTYPE_NAMES = {
     torch.float32: "f32",
@@ -55,6 +56,7 @@ def describe(name: str, tensor: object) -> _native.Description:
     """Refuses what the C API has no words for. The C API checks the rest."""
     if not isinstance(tensor, Tensor):
         tensor = expect_tensor(name, tensor)
+    expect_memory(name, tensor)
     dtype = DTYPE_CODES.get(tensor.dtype)
     if dtype is None:
         raise ValueError(f"{name} has dtype {tensor.dtype}, which Kiln does not support")
@@ -75,7 +77,7 @@ def describe(name: str, tensor: object) -> _native.Description:
 
 def refuse_gradients(tensors: Mapping[str, Tensor | None]) -> None:
     for name, x in tensors.items():
-        if x is not None and x.requires_grad and torch.is_grad_enabled():
+        if isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled():
             raise ValueError(
                 f"{name} requires gradients, and this has no backward pass; "
                 "call under torch.no_grad(), or detach it"

@@ -10,10 +10,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from kiln._attention import attention
-from kiln._backward import attention_backward
+from kiln._attention import attention, attention_backward
 from kiln._merge import merge
 from kiln._mods import expand_mods
+from kiln._no_backward import no_backward
 from kiln._options import Options
 from kiln._tensors import autocast, expect_tensor
 
@@ -34,9 +34,11 @@ def shard(x: Tensor, group: dist.ProcessGroup | None = None, dim: int = 1) -> Te
     return torch.cat([chunks[rank], chunks[-1 - rank]], dim)
 
 
+@no_backward("gather")
 def gather(x: Tensor, group: dist.ProcessGroup | None = None, dim: int = 1) -> Tensor:
-    """The whole sequence, from each rank's share. It has no gradient."""
-    x = x.detach().contiguous()
+    """The whole sequence, from each rank's share. It has no backward pass."""
+    _refuse_tracing("gather")
+    x = x.detach().resolve_neg().contiguous()
     shares = [torch.empty_like(x) for _ in range(dist.get_world_size(group))]
     dist.all_gather(shares, x, group)
     early, late = zip(*(share.tensor_split(2, dim) for share in shares), strict=True)
@@ -57,6 +59,7 @@ def ring_attention(
         options: scale, causal, window, leading_keys, chunk, softcap, alibi_slopes, score_mod and
             mask_mod. Positions are those in the whole sequence.
     """
+    _refuse_tracing("ring_attention")
     for name in sorted(options.keys() - _BY_POSITION):
         raise ValueError(f"{name}: ring attention does not take it")
     for name, x in ("q", q), ("k", k), ("v", v):
@@ -67,6 +70,16 @@ def ring_attention(
         raise ValueError("ring attention has gradients only for q, k and v; detach the rest")
     apply: Callable[..., Tensor] = _RingAttention.apply
     return apply(*map(autocast, (q, k, v)), _Ring(group, q.shape[1] // 2, plain))
+
+
+def _refuse_tracing(name: str) -> None:
+    """A traced graph would have the transfers, and not the waits for them."""
+    if not torch.compiler.is_dynamo_compiling() and (
+        torch.jit.is_tracing()
+        or torch.compiler.is_exporting()
+        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
+    ):
+        raise NotImplementedError(f"{name} cannot be traced by make_fx, torch.export or torch.jit")
 
 
 class _Meeting(NamedTuple):

@@ -4,15 +4,23 @@ Each scale and amax is one float32 on the tensors' device. A q_scale multiplies 
 is rounded, and a d_scale undoes that. An amax is its tensor's largest magnitude before scaling.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from kiln import _native, _options
 from kiln._dropout import draw_seed
+from kiln._operator import has_no_memory, operator
 from kiln._plans import training_plan
-from kiln._tensors import aligned_empty, current_stream, describe, e4m3_beside, workspace_beside
+from kiln._tensors import (
+    aligned_empty,
+    current_stream,
+    describe,
+    e4m3_beside,
+    expect_tensor,
+    workspace_beside,
+)
 
 __all__ = ["Backward", "Forward", "backward", "forward", "scale_for"]
 
@@ -66,19 +74,35 @@ def forward(
     philox: Tensor | None = None,
 ) -> Forward:
     """`qkv` is float8_e4m3fn (T, 3, H, D). By default `philox` comes from PyTorch's generator."""
+    if dropout and philox is None:
+        device = expect_tensor("qkv", qkv).device
+        philox = torch.cat([draw_seed(device), draw_seed(device)])
+    read = {"d_scale_qkv": d_scale_qkv, "q_scale_s": q_scale_s, "q_scale_o": q_scale_o}
+    o, rows, numbers = _forward(
+        qkv, cu_seqlens, max_seqlen, philox, scale=scale, causal=causal, dropout=dropout, **read
+    )
+    return _forward_result(o, rows, numbers, philox if dropout else None)
+
+
+@operator("fp8_training_forward")
+def _forward(
+    qkv: Tensor, cu_seqlens: Tensor, max_seqlen: int, philox: Tensor | None, **rest: Any
+) -> list[Tensor]:
     tokens, _, heads, width = _shape_of(qkv)
-    if _options.integer("max_seqlen", max_seqlen) < 0:
+    if not isinstance(max_seqlen, torch.SymInt) and _options.integer("max_seqlen", max_seqlen) < 0:
         raise ValueError(f"max_seqlen: expected 0 or more, got {max_seqlen}")
     batch = max(_options.indices("cu_seqlens", cu_seqlens).numel() - 1, 0)
-    if dropout and philox is None:
-        philox = torch.cat([draw_seed(qkv.device), draw_seed(qkv.device)])
-    m, z_inv = qkv.new_zeros((2, batch, heads, max_seqlen, 1), dtype=torch.float32)
     o = aligned_empty(qkv, (tokens, heads, width), e4m3_beside(qkv))
-    amax_s, amax_o, d_scale_s, d_scale_o = qkv.new_zeros(4, dtype=torch.float32)
-    result = Forward(o, m, z_inv, amax_s, amax_o, d_scale_s, d_scale_o, philox if dropout else None)
-    scales = {"d_scale_qkv": d_scale_qkv, "q_scale_s": q_scale_s, "q_scale_o": q_scale_o}
-    _run(qkv, cu_seqlens, scales | result._asdict(), scale, causal, dropout)
-    return result
+    rows = qkv.new_zeros((2, batch, heads, max_seqlen, 1), dtype=torch.float32)
+    numbers = qkv.new_zeros(4, dtype=torch.float32)
+    result = _forward_result(o, rows, numbers, philox if rest["dropout"] else None)
+    _run(qkv, cu_seqlens, **rest, **result._asdict())
+    return [o, rows, numbers]
+
+
+def _forward_result(o: Tensor, rows: Tensor, numbers: Tensor, philox: Tensor | None) -> Forward:
+    (m, z_inv), (amax_s, amax_o, d_scale_s, d_scale_o) = rows.unbind(), numbers.unbind()
+    return Forward(o, m, z_inv, amax_s, amax_o, d_scale_s, d_scale_o, philox)
 
 
 @torch.no_grad()
@@ -98,19 +122,26 @@ def backward(
     dropout: float = 0.0,
 ) -> Backward:
     """d_qkv gets the dtype of `d_o`: float8_e4m3fn, or float8_e5m2 for the all-e5m2 recipe."""
-    describe("d_o", d_o)
-    result = Backward(
-        aligned_empty(qkv, _shape_of(qkv), d_o.dtype), *qkv.new_zeros(4, dtype=torch.float32)
-    )
     read = {name: getattr(saved, name) for name in ("o", "m", "z_inv", "d_scale_o", "philox")}
-    read |= {"d_o": d_o, "d_scale_qkv": d_scale_qkv, "d_scale_do": d_scale_do}
+    read |= {"d_scale_qkv": d_scale_qkv, "d_scale_do": d_scale_do}
     read |= {"q_scale_s": q_scale_s, "q_scale_dp": q_scale_dp, "q_scale_dqkv": q_scale_dqkv}
-    _run(qkv, cu_seqlens, read | result._asdict(), scale, causal, dropout)
-    return result
+    d_qkv, numbers = _backward(
+        d_o, qkv, cu_seqlens, scale=scale, causal=causal, dropout=dropout, **read
+    )
+    return Backward(d_qkv, *numbers.unbind())
+
+
+@operator("fp8_training_backward")
+def _backward(d_o: Tensor, qkv: Tensor, cu_seqlens: Tensor, **rest: Any) -> list[Tensor]:
+    dtype = expect_tensor("d_o", d_o).dtype
+    d_qkv = aligned_empty(qkv, _shape_of(qkv), dtype)
+    numbers = qkv.new_zeros(4, dtype=torch.float32)
+    _run(qkv, cu_seqlens, d_o=d_o, **rest, **Backward(d_qkv, *numbers.unbind())._asdict())
+    return [d_qkv, numbers]
 
 
 def _shape_of(qkv: Tensor) -> tuple[int, ...]:
-    if len(shape := describe("qkv", qkv)[3]) != 4:
+    if len(shape := expect_tensor("qkv", qkv).shape) != 4:
         raise ValueError(f"qkv must be (tokens, 3, heads, head size), not {tuple(shape)}")
     return shape
 
@@ -118,11 +149,13 @@ def _shape_of(qkv: Tensor) -> tuple[int, ...]:
 def _run(
     qkv: Tensor,
     cu_seqlens: Tensor,
-    others: dict[str, Tensor | None],
     scale: float | None,
     causal: bool,
     dropout: float,
+    **others: Tensor | None,
 ) -> None:
+    if has_no_memory(qkv):
+        return
     tensors = others | {"qkv": qkv, "cu_seqlens": _options.indices("cu_seqlens", cu_seqlens)}
     described = {name: describe(name, x) for name, x in tensors.items() if x is not None}
     _, _, device, (tokens, _, heads, width), _ = described["qkv"]

@@ -52,8 +52,9 @@ def test_gradients_are_never_dropped_silently():
         kiln.attention(q, k, v, block_table=torch.zeros(2, 1, dtype=torch.int32))
     with pytest.raises(ValueError, match=r"^q: the backward pass takes head sizes to 256"):
         kiln.attention(*learning(head_dim=512))
+    (gradient,) = torch.autograd.grad(kiln.attention(q, k, v).sum(), q, create_graph=True)
     with pytest.raises(NotImplementedError, match="double backward"):
-        torch.autograd.grad(kiln.attention(q, k, v).sum(), q, create_graph=True)
+        (gradient + q).sum().backward()
 
 
 def test_autograd_notices_what_attention_overwrites():

@@ -1,22 +1,16 @@
-"""Kiln under torch.compile and autocast, and as scaled_dot_product_attention."""
+"""Kiln under torch.compile and autocast."""
 
 import shutil
 
 import pytest
 import torch
-from torch.nn.attention import (
-    SDPBackend,
-    activate_flash_attention_impl,
-    list_flash_attention_impls,
-    restore_flash_attention_impl,
-    sdpa_kernel,
-)
 from torch.nn.attention.flex_attention import create_block_mask
-from torch.nn.functional import scaled_dot_product_attention
 
 import kiln
 from examples import variants
-from kiln import _ops, sdpa
+from gradients import with_gradients
+from kiln._autograd import _ops  # With their gradients.
+from kiln._packing import pack
 from support import assert_same_bits, draw, draw_packed, in_pages, learned, normal
 
 
@@ -25,28 +19,23 @@ def _forget_compiled_functions():
     torch.compiler.reset()
 
 
-def with_gradients(function, *inputs):
-    inputs = learned(*inputs)
-    out = function(*inputs)
-    incoming = torch.linspace(-1, 1, out.numel(), device=out.device).view(out.shape).to(out.dtype)
-    return out, *torch.autograd.grad(out, inputs, incoming)
-
-
 def test_opcheck(device):
     packed, layout = draw_packed(device, [5, 30], [9, 30])
     dense = dict(zip("qkv", learned(*draw(device, 20, 33)), strict=True))
     (bias,) = learned(normal(4, 20, 33, device=device))
-    for arguments, stats in [
+    seed = kiln.draw_seed(device)
+    for arguments, flag in [
         (dense | {"causal": True, "scale": 0.3, "window": (7, None)}, False),
-        (dense | {"bias": bias, "dropout": 0.2, "dropout_seed": 3, "is_recorded": True}, True),
+        (dense | {"bias": bias, "dropout": 0.2, "dropout_seed": seed}, True),
         (dict(zip("qkv", learned(*packed), strict=True)) | layout, False),
     ]:
-        torch.library.opcheck(_ops.attention, (*_ops.pack(arguments), stats))
+        torch.library.opcheck(_ops.forward, pack(arguments | {"stats": flag, "is_recorded": flag}))
 
-    given = {name: x.detach() for name, x in dense.items()}
+    given = {name: x.detach().mT.contiguous().mT for name, x in dense.items()}
     out, lse = kiln.attention(**given, return_lse=True)
     given |= {"out": out, "lse": lse, "out_gradient": out.clone(), "wanted": ["q", "v"]}
-    torch.library.opcheck(_ops.attention_backward, _ops.pack(given))
+    torch.library.opcheck(_ops.gradients, pack(given))
+    torch.library.opcheck(_ops.backward, pack(given | {"lse_gradient": None, "remainder": None}))
 
 
 def test_one_graph_serves_all_lengths(device):
@@ -146,81 +135,22 @@ def test_cuda_graphs():
         assert_same_bits(attend(*inputs, causal=True), kiln.attention(*inputs, causal=True))
 
 
-def assert_as_pytorchs(function, *inputs, **options):
-    """Kiln may be twice as far from float64 as PyTorch's own steps in the same dtype."""
-
-    def textbook(q, k, v):
-        mask = options.get("attn_mask")
-        cast = (
-            {"attn_mask": mask.to(q.dtype)} if mask is not None and mask.is_floating_point() else {}
-        )
-        with sdpa_kernel(SDPBackend.MATH):
-            return scaled_dot_product_attention(q, k, v, **options | cast)
-
-    actual = with_gradients(lambda *x: function(*x, **options), *inputs)
-    exact = with_gradients(textbook, *(x.double() for x in inputs))
-    torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)
-    plain = with_gradients(textbook, *inputs)
-    torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(False)
-    for ours, theirs, truth, factor in zip(actual, plain, exact, (2, 3, 3, 3), strict=True):
-        assert ours.shape == truth.shape
-        assert (ours - truth).abs().max() <= factor * (theirs - truth).abs().max()
-
-
 @pytest.mark.parametrize(
-    ("query", "key", "mask", "options"),
-    [
-        ((2, 4), (2, 4), None, {"is_causal": True, "scale": 0.2}),
-        ((2, 4), (2, 2), (2, 1), {"enable_gqa": True}),
-        ((2, 4), (1, 1), (), {}),
-        ((3,), (3,), (3,), {}),
-        ((), (), None, {}),
-        ((2, 3, 2), (2, 1, 2), (2, 1, 1), {}),
-    ],
+    ("backend", "budget"), [*(("aot_eager", x) for x in (0.9, 0.5, 0.0)), ("inductor", 0.5)]
 )
-@pytest.mark.parametrize("additive", [False, True])
-def test_sdpa(device, query, key, mask, options, additive):
-    shapes = (*query, 50, 32), (*key, 70, 32), (*key, 70, 48)
-    if mask is not None:
-        numbers = normal(*mask, 50, 70, device=device)
-        options = options | {"attn_mask": numbers if additive else numbers > 0}
-    inputs = [normal(*shape, device=device) for shape in shapes]
-    assert_as_pytorchs(kiln.scaled_dot_product_attention, *inputs, **options)
+def test_a_memory_budget_never_redraws_a_seed(device, backend, budget):
+    """With the identity as v, the result shows forward's mask, and v's gradient backward's."""
 
+    def attend(q, k, v, w):
+        return [kiln.attention(q.sin(), k.sin(), x * 2, dropout=0.5) for x in (v, w)]
 
-def test_the_flash_operators_of_aten():
-    """They are registered for CUDA alone, so here they stand in on the CPU."""
-    assert "kiln" in list_flash_attention_impls()
-    aten, overrides = torch.ops.aten, sdpa._Overrides("CPU")
-    q, k, v = (x.transpose(1, 2) for x in draw("cpu", 70, 70, heads=(4, 4)))
-
-    def by_head(*inputs, **options):
-        return aten._scaled_dot_product_flash_attention(*inputs, **options)[0]
-
-    def by_token(*inputs, is_causal):
-        swapped = (x.transpose(1, 2) for x in inputs)
-        out, *_ = aten._flash_attention_forward(*swapped, None, None, 70, 70, 0.0, is_causal, False)
-        return out.transpose(1, 2)
-
-    try:
-        assert_as_pytorchs(by_head, q, k, v, is_causal=True, scale=0.2)
-        assert_as_pytorchs(by_token, q, k, v, is_causal=True)
-    finally:
-        overrides.remove()
-
-
-@pytest.mark.gpu
-def test_as_the_flash_implementation():
-    q, k, v = draw("cuda", 300, 300, heads=(4, 4))
-
-    def attend(*inputs):
-        swapped = (x.transpose(1, 2) for x in inputs)
-        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-            return scaled_dot_product_attention(*swapped, is_causal=True).transpose(1, 2)
-
-    activate_flash_attention_impl("kiln")
-    try:
-        found = with_gradients(attend, q, k, v)
-    finally:
-        restore_flash_attention_impl()
-    assert_same_bits(found, with_gradients(lambda *x: kiln.attention(*x, causal=True), q, k, v))
+    q, k, v = draw(device, 64, 64, heads=(2, 2))
+    eye = torch.eye(64, device=device, dtype=q.dtype)[:, None].expand_as(v).contiguous()
+    q, k, v, w = learned(q, k, eye, eye.clone())
+    with torch._functorch.config.patch(activation_memory_budget=budget):
+        weights = torch.compile(attend, fullgraph=budget > 0, backend=backend)(q, k, v, w)
+    assert not torch.equal(*weights)
+    for own, gradient in zip(
+        weights, torch.autograd.grad(weights, (v, w), (eye, eye)), strict=True
+    ):
+        assert torch.equal(gradient.transpose(1, 3) == 0, own == 0)
