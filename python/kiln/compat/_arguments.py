@@ -10,8 +10,10 @@ from kiln._tensors import expect_tensor
 
 
 def splitting(num_splits: int) -> kiln.Options:
-    """0 is automatic, and 1 none. For more, Kiln chooses how many."""
-    return {"split": None if num_splits == 0 else num_splits != 1}
+    """0 is automatic, and 1 is how callers ask for batch invariance. For more, Kiln chooses."""
+    if num_splits == 1:
+        return {"split": False, "batch_invariant": True}
+    return {"split": True if num_splits > 1 else None}
 
 
 def window_sides(window_size: Iterable[int] | Tensor, *counts: int) -> list[int]:

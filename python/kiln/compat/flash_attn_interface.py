@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 import kiln
+from kiln._no_backward import no_backward
 from kiln._spelling import Spelling
 from kiln.compat._arguments import descales, masking, splitting, window_sides
 from kiln.compat._kvcache import NewTokens, extend
@@ -49,7 +50,8 @@ def flash_attn_func(
 ) -> Result:
     """q, k and v are (batch, tokens, heads, head size)."""
     options = _options(softmax_scale, causal, window_size, attention_chunk, softcap, pack_gqa)
-    options |= descales(q, k, q_descale, k_descale, v_descale) | splitting(num_splits) | {"qv": qv}
+    options |= descales(q, k, q_descale, k_descale, v_descale) | {"qv": qv}
+    options |= _splitting(num_splits)
     return _attend(q, k, v, options, deterministic, return_attn_probs)
 
 
@@ -80,7 +82,8 @@ def flash_attn_varlen_func(
 ) -> Result:
     """q, k and v are (tokens, heads, head size)."""
     options = _options(softmax_scale, causal, window_size, attention_chunk, softcap, pack_gqa)
-    options |= descales(q, k, q_descale, k_descale, v_descale) | splitting(num_splits) | {"qv": qv}
+    options |= descales(q, k, q_descale, k_descale, v_descale) | {"qv": qv}
+    options |= _splitting(num_splits)
     options |= {
         "cu_seqlens_q": cu_seqlens_q,
         "cu_seqlens_k": cu_seqlens_k,
@@ -91,7 +94,7 @@ def flash_attn_varlen_func(
     return _attend(q, k, v, options, deterministic, return_attn_probs)
 
 
-@torch.no_grad()
+@no_backward("flash_attn_with_kvcache")
 def flash_attn_with_kvcache(
     q: Tensor,
     k_cache: Tensor,
@@ -159,6 +162,11 @@ def get_scheduler_metadata(
     return cache_seqlens.new_empty(0, dtype=torch.int32)
 
 
+def _splitting(num_splits: int) -> kiln.Options:
+    """Where 1 is the default, it asks for nothing more than no split."""
+    return {"split": False} if num_splits == 1 else splitting(num_splits)
+
+
 def _options(
     softmax_scale: float | None,
     causal: bool,
@@ -183,4 +191,4 @@ def _attend(
         if not return_lse:
             return kiln.attention(q, k, v, **options)
         out, lse = kiln.attention(q, k, v, return_lse=True, **options)
-    return out, lse.detach() if k.numel() else torch.full_like(lse, math.inf)
+    return out, lse if k.numel() else torch.full_like(lse, math.inf)

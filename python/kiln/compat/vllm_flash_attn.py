@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
-import torch
 from torch import Tensor
 
 import kiln
+from kiln._no_backward import no_backward
 from kiln._spelling import Spelling
+from kiln._tensors import expect_tensor
 from kiln.compat._arguments import descales, masking, splitting, window_sides
 from kiln.compat.flash_attn._conventions import lse_from_kiln
 from kiln.compat.flash_attn_interface import get_scheduler_metadata
@@ -36,7 +37,7 @@ def fa_version_unsupported_reason(fa_version: int, device: object = None) -> str
     return None if is_fa_version_supported(fa_version) else f"expected 2 or 3, got {fa_version!r}"
 
 
-@torch.no_grad()
+@no_backward("vllm_flash_attn")
 def flash_attn_varlen_func(
     q: Tensor,
     k: Tensor,
@@ -78,6 +79,9 @@ def flash_attn_varlen_func(
         raise ValueError("block_table needs seqused_k")
     if return_attn_probs:
         raise NotImplementedError("return_attn_probs is not supported; see return_softmax_lse")
+
+    if softmax_scale is None and q_v is not None:  # Unlike FlashAttention 3, it counts only q.
+        softmax_scale = expect_tensor("q", q).shape[-1] ** -0.5
 
     sides = (-1, -1) if window_size is None else window_sides(window_size, 2)
     options = masking(causal, *sides) | splitting(num_splits)

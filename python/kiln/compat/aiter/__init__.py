@@ -129,7 +129,7 @@ def _attend(
     with _SPELLING:
         result, lse = kiln.attention(*inputs, return_lse=True, out=out, **options)
 
-    extras = [lse.detach()] if return_lse else []
+    extras = [lse] if return_lse else []
     if return_randval and seed is None:
         extras.append(q.new_empty(0, dtype=torch.uint8))
     elif return_randval and seed is not None:

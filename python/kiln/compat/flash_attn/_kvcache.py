@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-import torch
 from torch import Tensor
 
 import kiln
+from kiln._no_backward import no_backward
 from kiln._spelling import Spelling
 from kiln.compat._arguments import masking, splitting, window_sides
 from kiln.compat._kvcache import NewTokens, extend
@@ -16,7 +16,7 @@ _ATTENDING = Spelling(
 )
 
 
-@torch.no_grad()
+@no_backward("flash_attn_with_kvcache")
 def flash_attn_with_kvcache(
     q: Tensor,
     k_cache: Tensor,

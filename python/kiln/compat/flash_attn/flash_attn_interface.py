@@ -153,7 +153,7 @@ def flash_attn_varlen_qkvpacked_func(
         return _attend((q, k, v), longest, options, deterministic, return_attn_probs)
 
 
-# Callers read these signatures with `inspect`, so they take no decorators. They record no graph.
+# Callers read these signatures with `inspect`, so they take no decorators.
 
 
 def _flash_attn_forward(
@@ -172,8 +172,7 @@ def _flash_attn_forward(
     """(out, lse, S_dmask, rng_state)"""
     window_size = window_size_left, window_size_right
     options = _options(dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes)
-    with torch.no_grad():
-        return _forward((q, k, v), None, options, return_softmax)
+    return _forward((q, k, v), None, options, return_softmax)
 
 
 def _flash_attn_varlen_forward(
@@ -204,8 +203,7 @@ def _flash_attn_varlen_forward(
     options |= varlen(cu_seqlens_q, cu_seqlens_k, block_table)
     if seqused_k is not None:
         options["seqused_k"] = seqused_k
-    with torch.no_grad():
-        return _forward((q, k, v), (max_seqlen_q, max_seqlen_k), options, return_softmax)
+    return _forward((q, k, v), (max_seqlen_q, max_seqlen_k), options, return_softmax)
 
 
 def _flash_attn_backward(
@@ -324,13 +322,13 @@ def _forward(
     with _SPELLING:
         out, lse = kiln.attention(*inputs, return_lse=True, **options)
 
-    with torch.no_grad():
-        queries, keys = map(int, longest or (q.shape[1], k.shape[1]))
-        weights = q.new_empty(0)
-        if return_softmax:
+    queries, keys = map(int, longest or (q.shape[1], k.shape[1]))
+    weights = q.new_empty(0)
+    if return_softmax:
+        with torch.no_grad():
             weights = s_dmask(inputs, out, lse, (queries, keys), options)
-        rng_state = q.new_zeros(2, dtype=torch.int64) if seed is None else seed.repeat(2)
-        return out, lse_from_kiln(lse, k, keys, options), weights, rng_state
+    rng_state = q.new_zeros(2, dtype=torch.int64) if seed is None else seed.repeat(2)
+    return out, lse_from_kiln(lse, k, keys, options), weights, rng_state
 
 
 def _backward(

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 import kiln
+from kiln._no_backward import no_backward
 from kiln._spelling import Spelling
 from kiln.compat.flashinfer._positions import Inputs, add_alibi, with_rope
 
@@ -53,8 +55,7 @@ class Variant:
             raise ValueError(f"pos_encoding_mode is {self.pos_encoding_mode!r}, not one of {modes}")
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     """What only a run is told. Each scale is a number, or has one for each head."""
 
     q_scale: Scale = None
@@ -67,7 +68,7 @@ class Run:
     lse_unit: float = math.log2(math.e)
 
 
-@torch.no_grad()
+@no_backward("flashinfer")
 def attend(inputs: Inputs, layout: kiln.Options, variant: Variant, run: Run) -> Result:
     """Results are packed, (T, H, Dv) and (T, H), whatever the layout of q."""
     left = None if variant.window_left < 0 else variant.window_left

@@ -4,7 +4,9 @@ Kiln balances each run on the device, so a plan only keeps what it is given. It 
 workspace buffer: a run takes what it needs from PyTorch's allocator.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,7 +24,7 @@ from kiln.compat.flashinfer._call import (
     dtype_of,
 )
 from kiln.compat.flashinfer._positions import Inputs
-from kiln.compat.flashinfer.page import Layout, checked_layout
+from kiln.compat.flashinfer.page import Layout, checked_layout, get_seq_lens
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,28 @@ def invariance(fixed_split_size: int | None, disable_split_kv: bool, page: int) 
     if fixed_split_size is None or fixed_split_size < 0:
         return {}
     return {"batch_invariant": True, "split_keys": fixed_split_size * page}
+
+
+def check_lengths(seq_lens: Tensor | None, lengths: Tensor) -> None:
+    """Some of FlashInfer's back ends read `seq_lens` and others the offsets, so they must agree."""
+    if seq_lens is not None and seq_lens.flatten().tolist() != lengths.tolist():
+        raise ValueError("seq_lens: they differ from the lengths that the plan's offsets give")
+
+
+def check_pages(
+    seq_lens: Tensor | None, block_tables: Tensor | None, pages: Sequence[Tensor], size: int
+) -> None:
+    """As `check_lengths`, against `pages`: the offsets, the page ids and the last lengths."""
+    if seq_lens is None and block_tables is None:
+        return
+    indptr, indices, last = pages
+    indptr = indptr.cpu()
+    check_lengths(seq_lens, get_seq_lens(indptr, last.cpu(), size))
+    if block_tables is not None:
+        table, listed = block_tables.cpu().long(), indices[indptr[0] : indptr[-1]].cpu().long()
+        in_use = torch.arange(table.shape[-1]) < indptr.diff()[:, None]
+        if table.shape != in_use.shape or not torch.equal(table[in_use], listed):
+            raise ValueError("block_tables: they differ from the plan's list of pages")
 
 
 def pack_bits(bits: Tensor) -> Tensor:
@@ -144,9 +168,8 @@ class Wrapper:
         plan = self._planned()
         self._plan = replace(plan, variant=replace(variant, out_dtype=plan.variant.out_dtype))
 
-    def _run(
-        self, inputs: Inputs, run: Run, window_left: int | None = None, qv: Tensor | None = None
-    ) -> Result:
+    def _run(self, inputs: Inputs, run: Run, qv: Tensor | None = None, **changes: Any) -> Result:
+        """`changes` replace fields of the plan's variant, unless they are None."""
         plan = self._planned()
         for name, x, end, dtype in zip("qkv", inputs, plan.ends, plan.dtypes, strict=True):
             if (x.shape[-len(end) :], x.dtype) != (end, dtype):
@@ -155,6 +178,6 @@ class Wrapper:
                     f"but got {x.dtype} {tuple(x.shape)}"
                 )
         variant = plan.variant
-        if window_left is not None:
-            variant = replace(variant, window_left=window_left)
+        if changes := {name: x for name, x in changes.items() if x is not None}:
+            variant = replace(variant, **changes)
         return attend(inputs, plan.layout | {"qv": qv}, variant, run)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from kiln.compat._arguments import refuse
 from kiln.compat.flashinfer._call import Dtype, Result, Run, Scale, Variant, attend, optional_dtype
-from kiln.compat.flashinfer._wrapper import Plan, Wrapper, dtypes_of, invariance
+from kiln.compat.flashinfer._wrapper import Plan, Wrapper, check_pages, dtypes_of, invariance
 from kiln.compat.flashinfer.page import Cache, Layout, keys_and_values, tokens_first
 
 
@@ -98,6 +98,7 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
             optional_dtype("o_data_type", o_data_type),
         )
         layout = self._pages(indptr, indices, last_page_len, "buffer")
+        check_pages(seq_lens, block_tables, (indptr, indices, last_page_len), page_size)
         layout |= invariance(fixed_split_size, disable_split_kv, page_size)
         page = page_size, num_kv_heads, head_dim
         dtypes = dtypes_of(q_data_type or data_type or "float16", kv_data_type or data_type)
@@ -118,15 +119,17 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
         enable_pdl: bool | None = None,
         window_left: int | None = None,
         sinks: Tensor | None = None,
-        q_len_per_req: int = 1,
+        q_len_per_req: int | None = None,
     ) -> Result:
         """q is (B * q_len_per_req, H, D)."""
         self._planned()
+        q_len_per_req = q_len_per_req or len(q) // max(self._batch, 1) or 1
         if len(q) != self._batch * q_len_per_req:
             raise ValueError(f"q: expected {self._batch * q_len_per_req} queries, got {len(q)}")
         q = q.unflatten(0, (self._batch, q_len_per_req))
         run = Run(q_scale, k_scale, v_scale, out, lse, return_lse, sinks)
-        return self._run((q, *keys_and_values(paged_kv_cache, self._kv_layout)), run, window_left)
+        inputs = q, *keys_and_values(paged_kv_cache, self._kv_layout)
+        return self._run(inputs, run, window_left=window_left)
 
     def forward(
         self,

@@ -1,7 +1,5 @@
 """Multi-head latent attention, on its compressed cache."""
 
-from dataclasses import replace
-
 from torch import Tensor
 
 from kiln._spelling import Spelling
@@ -68,6 +66,6 @@ class BatchMLAPagedAttentionWrapper(Wrapper):
     ) -> Result:
         """The queries are (T, H, ...), and the caches (pages, page size, ...)."""
         run = Run(out=out, lse=lse, return_lse=return_lse)
-        run = replace(run, lse_unit=1.0) if return_lse_base_on_e else run
+        run = run._replace(lse_unit=1.0) if return_lse_base_on_e else run
         with _SPELLING:
             return self._run((q_pe, kpe_cache[:, :, None], ckv_cache[:, :, None]), run, qv=q_nope)

@@ -17,7 +17,14 @@ from kiln.compat.flashinfer._call import (
     check_backend,
     optional_dtype,
 )
-from kiln.compat.flashinfer._wrapper import Plan, Wrapper, dtypes_of, invariance
+from kiln.compat.flashinfer._wrapper import (
+    Plan,
+    Wrapper,
+    check_lengths,
+    check_pages,
+    dtypes_of,
+    invariance,
+)
 from kiln.compat.flashinfer.page import Cache, Layout, get_seq_lens, keys_and_values, tokens_first
 
 
@@ -131,6 +138,7 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
         )
         layout = self._queries(qo_indptr, "qo_indptr_buf")
         layout["cu_seqlens_k"] = self._keep("kv_indptr", kv_indptr, "kv_indptr_buf")
+        check_lengths(seq_lens, kv_indptr.diff())
         layout |= self._mask(custom_mask, packed_custom_mask, qo_indptr.diff(), kv_indptr.diff())
         layout |= invariance(fixed_split_size, disable_split_kv, 1)
         ends = (
@@ -159,7 +167,10 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
         if o_scale is not None:
             v_scale = o_scale if v_scale is None else v_scale * o_scale
         run = Run(q_scale, k_scale, v_scale, out, lse, return_lse)
-        return self._run((q, *tokens_first(k, v, self._kv_layout)), run)
+        # Of the wrappers, only this one widens the result of queries in fp8 unasked.
+        widens = q.element_size() == 1 and out is None and not self._planned().variant.out_dtype
+        inputs = q, *tokens_first(k, v, self._kv_layout)
+        return self._run(inputs, run, out_dtype=torch.bfloat16 if widens else None)
 
     def forward(
         self,
@@ -265,7 +276,9 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
             optional_dtype("o_data_type", o_data_type),
         )
         layout = self._queries(qo_indptr, "qo_indptr_buf")
-        layout |= self._pages(paged_kv_indptr, paged_kv_indices, paged_kv_last_page_len, "buf")
+        pages = paged_kv_indptr, paged_kv_indices, paged_kv_last_page_len
+        layout |= self._pages(*pages, "buf")
+        check_pages(seq_lens, block_tables, pages, page_size)
         if custom_mask is not None or packed_custom_mask is not None:
             keys = get_seq_lens(paged_kv_indptr.cpu(), paged_kv_last_page_len.cpu(), page_size)
             layout |= self._mask(custom_mask, packed_custom_mask, qo_indptr.diff(), keys)
@@ -294,7 +307,8 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
         sinks: Tensor | None = None,
     ) -> Result:
         run = Run(q_scale, k_scale, v_scale, out, lse, return_lse, sinks)
-        return self._run((q, *keys_and_values(paged_kv_cache, self._kv_layout)), run, window_left)
+        inputs = q, *keys_and_values(paged_kv_cache, self._kv_layout)
+        return self._run(inputs, run, window_left=window_left)
 
     def forward(
         self,
