@@ -25,7 +25,7 @@ kiln_install_notice(robin-map ${nanobind_ROOT}/../ext/robin_map/include/tsl/robi
 
 # The build tree holds the same package as the wheel, made of links: PYTHONPATH=build/python.
 file(GLOB sources CONFIGURE_DEPENDS kiln/*.py)
-list(APPEND sources ${CMAKE_CURRENT_SOURCE_DIR}/kiln/compat
+list(APPEND sources ${CMAKE_CURRENT_SOURCE_DIR}/kiln/_trace ${CMAKE_CURRENT_SOURCE_DIR}/kiln/compat
   ${CMAKE_CURRENT_SOURCE_DIR}/kiln/transformers)
 file(MAKE_DIRECTORY ${package})
 foreach(source IN LISTS sources CMAKE_RUNTIME_OUTPUT_DIRECTORY CMAKE_LIBRARY_OUTPUT_DIRECTORY)

@@ -21,11 +21,17 @@ using enum Operator;
 
 bool isFloat(Value value) { return isa<FloatType>(getElementTypeOrSelf(value)); }
 
+/// Marks what `with_gradient_of(value, other)` emits: a select that always gives `value`. So it
+/// folds away once it has been differentiated, and `other` with it.
+constexpr StringLiteral kDiverts = "kiln.diverts_gradient";
+
 /// The floats that a small change of `value` can come from.
 SmallVector<Value> inputsOf(Value value) {
   Operation *op = value.getDefiningOp();
   if (!op || isa<math::FloorOp>(op))
     return {};
+  if (op->hasAttr(kDiverts))
+    return {cast<arith::SelectOp>(op).getFalseValue()};
   SmallVector<Value> inputs(op->getOperands());
   for (Region &region : op->getRegions())
     for (Block &block : region)
@@ -85,6 +91,13 @@ public:
           return sum(sumTo({1, 1}, matrix), 0);
         })
         .Default(Value());
+  }
+
+  /// The same, but zero wherever the gradient is, even if the slope there is not finite.
+  Value guardedToward(OpOperand &operand) {
+    Value term = toward(operand);
+    bool scales = isa<arith::MulFOp, arith::DivFOp>(op) || isa<math::MathDialect>(op->getDialect());
+    return scales ? where(apply(Equal, g, 0.0), 0.0, term) : term;
   }
 
 private:
@@ -149,9 +162,9 @@ public:
   }
 
 private:
-  bool isWanted(Value value) const {
+  bool isLearned(Value value) const {
     auto load = value.getDefiningOp<tile::LoadOp>();
-    return value == source || (load && targets.contains(load.getView()));
+    return value != source && load && targets.contains(load.getView());
   }
 
   /// A depth-first search, on a stack of its own since a chain of ops can be very long.
@@ -168,8 +181,12 @@ private:
       // The body of a loop has no op around it until the whole of it is evaluated.
       if (value != source && isa<BlockArgument>(value) && !value.getParentBlock()->getParentOp())
         refuse(value.getLoc(), "a value that this loop carries");
-      if (isWanted(value) ||
-          llvm::any_of(inputs, [&](Value input) { return path.contains(input); }))
+      auto follows = [&](const auto &others) {
+        return llvm::any_of(inputs, [&](Value input) { return others.contains(input); });
+      };
+      if (isLearned(value) || follows(fromLearned))
+        fromLearned.insert(value);
+      if (value == source || isLearned(value) || follows(path))
         path.insert(value);
       done.insert(stack.pop_back_val());
     }
@@ -179,15 +196,23 @@ private:
     Operation *op = value.getDefiningOp();
     if (op->getNumRegions() != 0)
       refuse(op->getLoc(), isa<scf::IfOp>(op) ? "a run-time branch" : "a run-time loop");
+    if (op->hasAttr(kDiverts))
+      return accumulate(inputsOf(value).front(), gradients.at(value));
     for (OpOperand &operand : op->getOpOperands()) {
       if (!path.contains(operand.get()))
         continue;
-      Value term = Derivative(e, value, gradients.at(value)).toward(operand);
+      Derivative derivative(e, value, gradients.at(value));
+      Value term = fromLearned.contains(operand.get()) ? derivative.guardedToward(operand)
+                                                       : derivative.toward(operand);
       if (!term)
         refuse(op->getLoc(), isa<tile::DotOp>(op) ? "a dot" : "a reduction");
-      Value &total = gradients[operand.get()];
-      total = total ? e.emit<arith::AddFOp>(total, term) : term;
+      accumulate(operand.get(), term);
     }
+  }
+
+  void accumulate(Value value, Value term) {
+    Value &total = gradients[value];
+    total = total ? e.emit<arith::AddFOp>(total, term) : term;
   }
 
   void addToTarget(tile::LoadOp load) {
@@ -215,6 +240,9 @@ private:
   DenseMap<Value, Value> targets;
   /// The values between the result and what is wanted, each after its inputs.
   llvm::SetVector<Value> path;
+  /// Those that a target's load leads to. Their gradients end in sums, which one NaN from an
+  /// element that the kernel has masked out would spoil.
+  DenseSet<Value> fromLearned;
   DenseMap<Value, Value> gradients;
 };
 
@@ -257,9 +285,21 @@ static Object backpropagate(Emitter &e, const Objects &args) {
   return found ? found : e.coerce(0.0, e.typeWith(source.shape(), e.getF32Type()));
 }
 
+static Object withGradientOf(Emitter &e, const Objects &args) {
+  e.requireNumeric("with_gradient_of", args);
+  SmallVector<int64_t, 2> shape = e.commonShape(args);
+  Type type = e.typeWith(shape, e.computingDtype(args, Family::Float));
+  Value value = e.coerce(args[0], type), other = e.coerce(args[1], type);
+  Value always = e.coerce(true, e.typeWith(shape, e.getI1Type()));
+  auto select = arith::SelectOp::create(e, always, value, other);
+  select->setAttr(kDiverts, e.getUnitAttr());
+  return select.getResult();
+}
+
 ArrayRef<Builtin> gradientBuiltins() {
   static const std::vector<Builtin> builtins = {
       {{"backpropagate", {"result", "gradient", "source", "into"}, {Tuple{}}}, backpropagate},
+      {{"with_gradient_of", {"value", "other"}}, withGradientOf},
   };
   return builtins;
 }

@@ -11,6 +11,17 @@ using namespace mlir;
 namespace kiln {
 namespace {
 
+/// The `d` of `x - x // d * d`, which is how `x % d` is written. Null for any other op.
+Value divisorOfRemainder(Operation *op) {
+  auto product = op->getOperand(1).getDefiningOp<arith::MulIOp>();
+  if (!isa<arith::SubIOp>(op) || !product)
+    return {};
+  auto quotient = product.getLhs().getDefiningOp<arith::FloorDivSIOp>();
+  bool fits =
+      quotient && quotient.getLhs() == op->getOperand(0) && quotient.getRhs() == product.getRhs();
+  return fits ? product.getRhs() : Value();
+}
+
 class Evaluator {
 public:
   using Bounds = std::optional<Interval>;
@@ -40,6 +51,8 @@ public:
   }
 
 private:
+  static constexpr int64_t kSafeAddend = int64_t{1} << 61, kSafeFactor = int64_t{1} << 31;
+
   struct Part {
     Evaluator *whole;
     Interval rows;
@@ -80,19 +93,21 @@ private:
     if (getElementTypeOrSelf(op->getOperand(0)).isInteger(1))
       return logic(op, truth(op->getOperand(0)), truth(op->getOperand(1)));
 
-    Bounds lhs = bound(op->getOperand(0)), rhs = bound(op->getOperand(1));
+    Value divisor = divisorOfRemainder(op);
+    Bounds lhs = bound(op->getOperand(0)), rhs = bound(divisor ? divisor : op->getOperand(1));
     if (!lhs || !rhs)
       return {};
     if (auto comparison = dyn_cast<arith::CmpIOp>(op))
       return compare(comparison.getPredicate(), *lhs, *rhs);
-    return arithmetic(op, *lhs, *rhs);
+    return divisor ? remainder(*lhs, *rhs) : arithmetic(op, *lhs, *rhs);
   }
 
   Bounds unary(Operation *op, Bounds x) {
     if (!x)
       return {};
     if (isa<math::AbsIOp>(op))
-      return Interval{x->low.max(x->high * -1).max(0), x->high.max(x->low * -1)};
+      return unlessWrapped({x->low.max(x->high * -1).max(0), x->high.max(x->low * -1)}, *x,
+                           kSafeAddend);
     auto widen = [&](Int end) {
       return Int(b, b.createOrFold<arith::ExtSIOp>(getElementTypeOrSelf(op->getResult(0)), end));
     };
@@ -119,9 +134,9 @@ private:
       return exactly(Int(b, scalar->getResult(0)));
     }
     if (isa<arith::AddIOp>(op))
-      return Interval{x.low + y.low, x.high + y.high};
+      return unlessWrapped({x.low + y.low, x.high + y.high}, {x, y}, kSafeAddend);
     if (isa<arith::SubIOp>(op))
-      return Interval{x.low - y.high, x.high - y.low};
+      return unlessWrapped({x.low - y.high, x.high - y.low}, {x, y}, kSafeAddend);
     if (isa<arith::MinSIOp>(op))
       return Interval{x.low.min(y.low), x.high.min(y.high)};
     if (isa<arith::MaxSIOp>(op))
@@ -130,13 +145,39 @@ private:
       std::swap(x, y);
     if (!isExact(y))
       return {};
+    auto betweenEnds = [&]<typename Op>(Op) {
+      Int first = x.low.apply<Op>(y.low), last = x.high.apply<Op>(y.low);
+      return Interval{first.min(last), first.max(last)};
+    };
     return TypeSwitch<Operation *, Bounds>(op)
-        .Case<arith::MulIOp, arith::FloorDivSIOp, arith::CeilDivSIOp>([&](auto monotonic) {
-          using Op = decltype(monotonic);
-          Int first = x.low.apply<Op>(y.low), last = x.high.apply<Op>(y.low);
-          return Interval{first.min(last), first.max(last)};
+        .Case([&](arith::MulIOp product) {
+          return unlessWrapped(betweenEnds(product), {x, y}, kSafeFactor);
         })
+        .Case<arith::FloorDivSIOp, arith::CeilDivSIOp>(betweenEnds)
         .Default(std::nullopt);
+  }
+
+  /// It rises with `x` as long as the quotient stays the same.
+  Bounds remainder(Interval x, Interval divisor) {
+    if (!isExact(divisor))
+      return {};
+    Int d = divisor.low, quotient = x.low.apply<arith::FloorDivSIOp>(d), whole = quotient * d;
+    if (isExact(x))
+      return exactly(x.low - whole);
+    Int rises = quotient.equals(x.high.apply<arith::FloorDivSIOp>(d));
+    return Interval{rises.select(x.low - whole, d.min(-1) + 1),
+                    rises.select(x.high - whole, d.max(1) - 1)};
+  }
+
+  /// Arithmetic in 64 bits may wrap, as a hash does, and then give any number. `result` holds only
+  /// while its operands are no further than `limit` from zero.
+  Interval unlessWrapped(Interval result, ArrayRef<Interval> operands, int64_t limit) {
+    if (!Value(result.low).getType().isInteger(64))
+      return result;
+    Int isSafe(b, 1, 1);
+    for (Interval operand : operands)
+      isSafe = isSafe & (operand.low >= -limit) & (operand.high <= limit);
+    return {isSafe.select(result.low, INT64_MIN), isSafe.select(result.high, INT64_MAX)};
   }
 
   static Bounds compare(arith::CmpIPredicate predicate, Interval x, Interval y) {

@@ -20,9 +20,9 @@ struct Verdict {
 };
 
 /// Emits scalar code that judges `mask`, a value in `loop`'s body, over a run of its iterations.
-/// It follows sums, products and quotients with a scalar, extremes, magnitudes, choices,
-/// comparisons and logic, and assumes that none of them overflows. Given `rows`, it
-/// judges only those.
+/// It follows sums; products, quotients and remainders with a scalar; extremes, magnitudes,
+/// choices, comparisons and logic. It assumes that none of them overflows, but for those in 64
+/// bits. Given `rows`, it judges only those.
 Verdict judgeMask(mlir::ImplicitLocOpBuilder &b, mlir::Value mask, mlir::scf::ForOp loop,
                   Interval iterations, std::optional<Interval> rows = {});
 

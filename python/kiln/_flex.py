@@ -20,6 +20,12 @@ def from_flex(mask: Any, q: Tensor, k: Tensor, options: Mapping[str, Any]) -> di
     lengths = q.shape[1], k.shape[2 if options.get("kv_layout") == "HND" else 1]
     if tuple(mask.seq_lengths) != lengths:
         raise ValueError(f"block_mask is for the lengths {mask.seq_lengths}, not {lengths}")
+    # Its lists are for the positions that it was made with, and would not move with its mod.
+    for name in "query_offset", "key_offset":
+        if options.get(name):
+            raise ValueError(f"{name} and a BlockMask exclude each other; add it in the mask_mod")
+    if options.get("top_left") is False and lengths[0] != lengths[1]:
+        raise ValueError("top_left=False and a BlockMask exclude each other, which counts from 0")
     if tuple(mask.BLOCK_SIZE) != (MASK_BLOCK, MASK_BLOCK) or mask.q_num_blocks is None:
         return {"top_left": True, "mask_mod": _as_function(mask)}
     lists = {name: getattr(mask, name) for name in LISTS_BY_QUERY + LISTS_BY_KEY}

@@ -6,19 +6,31 @@ on, as the C API names them.
 
 import traceback
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from kiln._flex import from_flex
-from kiln._trace import Trace, Value
+from kiln._positions import Positions
+from kiln._trace.disguise import call_in_disguise
+from kiln._trace.functions import give_methods
+from kiln._trace.values import BATCH, HEAD, KEY, QUERY, SCORE, Step, Trace
+from kiln._trace.writing import Extents, write
+
+give_methods()
 
 _STEPS_OF_A_LIGHT_MASK = 6  # Longer ones spill from the tiles of the built-in masks.
-_ARGUMENTS = {"b": "at.batch", "h": "at.head", "q": "at.query", "k": "at.key"}
+_MODS = {"score_mod": (SCORE, BATCH, HEAD, QUERY, KEY), "mask_mod": (BATCH, HEAD, QUERY, KEY)}
+_LETTERS = (BATCH, "b"), (HEAD, "h"), (QUERY, "q"), (KEY, "k")
+_ANY_EXTENTS = Extents()
+_WHOSE_POSITIONS = (
+    "reads the query's position, and the queries are not as many as the keys. Pass top_left=True "
+    "to count both from 0, as FlexAttention does, or top_left=False to put the last query at the "
+    "last key, as in decoding."
+)
 _ALLOWED = (
     "A mod may use Python's arithmetic, comparison and bitwise operators; numbers; captured "
     "tensors, indexed down to one element; and torch's where, minimum, maximum, clamp, abs, exp, "
@@ -31,68 +43,84 @@ class TraceError(TypeError):
     """A mod did something that cannot be compiled."""
 
 
-class _TupleIndices(TorchFunctionMode):
-    """torch.compile does not look for a `Value` in a tuple of indices."""
-
-    def __torch_function__(
-        self, function: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None
-    ) -> object:
-        index = args[1] if function is Tensor.__getitem__ else None
-        if isinstance(index, tuple) and any(isinstance(x, Value) for x in index):
-            return Value.__torch_function__(function, types, args)
-        return function(*args, **(kwargs or {}))
-
-
 def expand_mods(q: Tensor, k: Tensor, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Traces on every call, since what a function captures may have changed."""
+    """Traces on every call, since what a function captures may have changed.
+
+    The text is right for these shapes and offsets, and for smaller ones.
+    """
     options = dict(given)
     if not isinstance(options.get("block_mask"), (bool, type(None))):
         options.update(from_flex(options.pop("block_mask"), q, k, options))
-    for name in "score_mod", "mask_mod":
-        mod = options.get(name)
-        if mod is not None and not isinstance(mod, str):
-            traced = trace_mod(name, mod, q.device)
-            traced["mods_gather"] = traced["mods_gather"] or options.get("mods_gather", False)
-            options.update(traced)
+    names = [name for name in _MODS if not isinstance(options.get(name), (str, type(None)))]
+    if not names:
+        return options
+    positions = Positions(q, k, {name: x for name, x in options.items() if x is not None})
+    extents, is_ambiguous = positions.extents(), positions.is_ambiguous()
+    for name in names:
+        traced = trace_mod(name, options[name], q.device, False, extents, is_ambiguous)
+        traced["mods_gather"] = traced["mods_gather"] or options.get("mods_gather", False)
+        options.update(traced)
     return options
 
 
 def trace_mod(
-    name: str, mod: Callable[..., object], device: torch.device, copies: bool = False
+    name: str,
+    mod: Callable[..., object],
+    device: torch.device,
+    copies: bool = False,
+    extents: Extents = _ANY_EXTENTS,
+    is_ambiguous: bool = False,
 ) -> dict[str, Any]:
+    """The options for one mod. The last two arguments are as `Positions` gives them."""
     if not callable(mod):
         raise TypeError(f"{name} must be a function, not {type(mod).__name__}")
     trace, is_score = Trace(device, copies), name == "score_mod"
-    arguments = [Value(trace, text, "i32", axis, True) for axis, text in _ARGUMENTS.items()]
-    if is_score:
-        arguments.insert(0, Value(trace, "score", "f32", "s"))
+    is_compiling = torch.compiler.is_dynamo_compiling()
+    arguments = [trace.argument(axis) for axis in _MODS[name]]
     try:
-        with _TupleIndices() if torch.compiler.is_compiling() else nullcontext():
-            returned = mod(*arguments)
-        result = trace.lift(returned)
+        result = trace.lift(call_in_disguise(mod, arguments) if is_compiling else mod(*arguments))
     except (TypeError, AttributeError) as error:
         raise TraceError(f"{name}{_users_line(error)}: {error}. {_ALLOWED}") from error
-
-    if is_score:
-        shaped = "" if "s" in result.axes else " + zeros(score.shape, f32)"
-        signature, text = "score: Tile, at: At", f"{result.text}.to(f32){shaped}"
-    elif result.kind == "bool":
-        signature, text = "at: At", result.text
-    else:
+    if not is_score and result.dtype != torch.bool:
         raise TraceError(f"mask_mod must return a bool, not {result.dtype}")
-    lines = ["@record", f"class {name}:"]
-    lines += [f"    c{number}: {field[0]}" for number, field in enumerate(trace.fields)]
-    lines += ["", f"    def __call__(self, {signature}) -> Tile:"]
-    lines += [f"        {line}" for line in [*trace.lines, f"return {text}"]]
+    if is_ambiguous and result.axes & QUERY:
+        raise ValueError(f"{name} {_WHOSE_POSITIONS}")
 
+    spell = _record if is_compiling else _remembered_record
+    text = spell(name, (*trace.annotations,), (*trace.steps,), result.step, result.axes, extents)
     is_heavy = trace.gathers or (not is_score and trace.steps_by_key > _STEPS_OF_A_LIGHT_MASK)
-    options: dict[str, Any] = {name: "\n".join(lines) + "\n", "mods_gather": is_heavy}
-    for number, (_, value) in enumerate(trace.fields):
-        is_fixed = isinstance(value, Tensor) and not is_score
-        options[f"{name}.c{number}"] = value.detach() if is_fixed else value  # type: ignore[union-attr]
+    options: dict[str, Any] = {name: text, "mods_gather": is_heavy}
+    for number, value in enumerate(trace.captures):
+        is_held = isinstance(value, Tensor) and not is_score and value.requires_grad
+        options[f"{name}.c{number}"] = value.detach() if is_held else value  # type: ignore[union-attr]
     if not is_score:
-        options["mask_axes"] = result.axes if trace.gathers else result.axes.strip("qk")
+        axes = result.axes if trace.gathers else result.axes & (BATCH | HEAD)
+        options["mask_axes"] = "".join([letter for axis, letter in _LETTERS if axes & axis])
     return options
+
+
+def _record(
+    name: str,
+    annotations: tuple[str, ...],
+    steps: tuple[Step, ...],
+    result: int,
+    axes: int,
+    extents: Extents,
+) -> str:
+    imports, body, returned = write(steps, result, extents)
+    signature = "at: At"
+    if name == "score_mod":
+        signature = "score: Tile, at: At"
+        returned += ".to(f32)" if axes & SCORE else ".to(f32) + zeros(score.shape, f32)"
+    lines = [f"from aten import {', '.join(imports)}", ""] if imports else []
+    lines += ["@record", f"class {name}:"]
+    lines += [f"    c{number}: {annotation}" for number, annotation in enumerate(annotations)]
+    lines += ["", f"    def __call__(self, {signature}) -> Tile:"]
+    lines += [f"        {line}" for line in [*body, f"return {returned}"]]
+    return "\n".join(lines) + "\n"
+
+
+_remembered_record = lru_cache(maxsize=1024)(_record)
 
 
 def learning(text: str, captures: Mapping[str, Tensor]) -> str:

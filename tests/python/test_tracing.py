@@ -28,7 +28,7 @@ FORMULAS = [
     lambda x, n: x.clamp(-1, 1) + torch.clamp(n, min=2) + n.clamp_max(1) + torch.maximum(x, -x),
     lambda x, n: x.long() + x.to(torch.bfloat16).float() + n.bool() + n.to(x.dtype).div(3),
     lambda x, n: torch.logical_and(n, x > 0) + torch.logical_not(n) * 2 + torch.ones_like(x),
-    lambda x, n: SMALL[n % 4] / 50 + WIDE[n % 2][-1] + WIDE[0, n % 2 - 2] + FLAGS[n % 3],
+    lambda x, n: x + SMALL[n % 4] + FLAGS[n % 3] + WIDE[n % 2][-1] * WIDE[0, n % 2 - 2],
     lambda x, n: (
         torch.tensor(2.5) * x + (n.long() * 2**33 // 2**32) + torch.div(n, 2, rounding_mode="floor")
     ),
@@ -60,6 +60,16 @@ MISTAKES = {
     "index must be an integer": lambda s, b, h, q, kv: FLAGS[s],
     "put comparisons in brackets": lambda s, b, h, q, kv: s > 0 & s,
     "a slice is neither": lambda s, b, h, q, kv: WIDE[h, :].sum(),
+    "exp does not take out=": lambda s, b, h, q, kv: torch.exp(s, out=torch.empty(())),
+    "round does not take decimals=": lambda s, b, h, q, kv: s.round(decimals=1),
+    "rounding_mode='up'": lambda s, b, h, q, kv: s.div(2, rounding_mode="up"),
+    "torch.add_ is not supported": lambda s, b, h, q, kv: torch.zeros(()).add_(s),
+    "sub needs all the bits of float64": lambda s, b, h, q, kv: WIDE[0, q] - WIDE[0, kv],
+    "lt needs all the bits of float64": lambda s, b, h, q, kv: s * (WIDE[0, q] < 0.1),
+    "int64 needs all the bits": lambda s, b, h, q, kv: (q.double() / 3).long(),
+    "cannot compute in torch.uint16": lambda s, b, h, q, kv: q.to(torch.uint16),
+    "cannot compute in torch.float8": lambda s, b, h, q, kv: s.to(torch.float8_e5m2),
+    "does not fit int64": lambda s, b, h, q, kv: q * 2**63,
 }
 
 

@@ -119,9 +119,8 @@ def test_a_slope_that_is_infinite_outside_the_sequences_does_no_harm(device):
 def test_a_users_causal_mask_gives_the_bits_of_the_built_in_one(device):
     q, k, v = draw(device, 300, 401)
     tensors = q, k, v, torch.randn_like(q)
-    assert_same_bits(
-        differentiate(*tensors, mask_mod=causal_mod), differentiate(*tensors, causal=True)
-    )
+    written = differentiate(*tensors, mask_mod=causal_mod, top_left=False)
+    assert_same_bits(written, differentiate(*tensors, causal=True))
 
 
 def test_an_arithmetic_mask_skips_blocks(device):
@@ -154,6 +153,7 @@ def check_as_built_in(q, k, v, **layout):
 
 def test_packed(device):
     inputs, layout = draw_packed(device, [3, 0, 200, 70], [90, 5, 200, 260], spare=7)
+    layout["top_left"] = False
     check_as_built_in(*inputs, **layout)
 
     slopes, incoming = torch.rand(4, device=device) / 8, torch.randn_like(inputs[0])
