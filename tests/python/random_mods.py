@@ -35,7 +35,8 @@ STEPS = [
     *[f"torch.div(x, n, rounding_mode={mode!r})" for mode in ("floor", "trunc")],
     *[f"x.{name}()" for name in ("floor", "ceil", "trunc", "round", "sign", "logical_not")],
     *[f"torch.logical_{name}(x, y)" for name in ("and", "or", "xor")],
-    *[f"torch.{name}(x, y) + False" for name in ("minimum", "maximum")],
+    *[f"torch.{name}(x, y) + False" for name in ("minimum", "maximum", "min", "max")],
+    *["x.isfinite()", "x.isinf()", "torch.isnan(x)", "F.leaky_relu(x)", "F.leaky_relu(x, 0.3)"],
     *["x.clamp(n, m) + False", "x.clamp(min=n) + False", "x.clamp_max(n) + False"],
     *["F.relu(x) + False", "torch.full_like(x, n)", "torch.ones_like(x)", "x.type_as(y)"],
     *[f"x.to(torch.{name})" for name in DTYPES[:6]],
@@ -46,9 +47,10 @@ ROUGH = [
     *[f"x.{name}()" for name in ("exp", "exp2", "log", "log2", "log1p", "sqrt", "rsqrt")],
     *["x / n", "x ** n", "n ** x", "x ** (y % 7)", "n ** (x % 70)", "x ** 2", "x ** 3"],
     *["torch.add(x, y, alpha=3)", "torch.sub(x, y, alpha=-2)"],
+    *["torch.logaddexp(x, y)", "F.softplus(x)", "F.softplus(x, beta=0.3, threshold=25)"],
 ]
 # The slopes of these are differences, whose error does not shrink with them.
-SATURATING = ["x.tanh()", "x.sigmoid()", "x.expm1()"]
+SATURATING = ["x.tanh()", "x.sigmoid()", "x.expm1()", "F.silu(x)", "F.logsigmoid(x)"]
 # Masks that are made of these may let the compiler skip blocks.
 BY_INTERVALS = [
     *["x + n", "x - n", "n - x", "x * n", "x // n", "x % n", "abs(x)", "-x", "x.clamp(n, m)"],

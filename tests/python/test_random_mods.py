@@ -4,6 +4,7 @@ Each head of a call computes another expression, so that one kernel tries many.
 """
 
 import random
+from contextlib import suppress
 
 import pytest
 import torch
@@ -23,6 +24,7 @@ from random_mods import (
     answer,
     draw_captures,
 )
+from support import is_gpu
 
 BATCH, QUERIES, KEYS = 2, 48, 37
 LEAVES = [
@@ -35,7 +37,7 @@ LEAVES = [
 
 def heads_for(device):
     """A GPU's compiler takes far longer over each."""
-    return LENGTH if device == "cpu" and not torch.empty(0).is_cuda else 4
+    return 4 if is_gpu(device) else LENGTH
 
 
 def draw_offsets(rng):
@@ -94,9 +96,10 @@ def test_scores_and_their_gradients(device, seed, record_property):
         expression = Drawer(rng, names, forms, LEAVES).draw(rng.randint(1, 4))
         if is_refused(expression, tables | ones):
             refused += 1
-        else:
-            expressions.append(expression)
+            continue
+        with suppress(RuntimeError):  # PyTorch cannot differentiate some functions beside a bool.
             answers.append(answer(expression, names))
+            expressions.append(expression)
 
     def stacked(part):
         return torch.stack([part(each) for each in answers], 1).to(device)

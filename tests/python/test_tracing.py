@@ -69,6 +69,7 @@ MISTAKES = {
     "int64 needs all the bits": lambda s, b, h, q, kv: (q.double() / 3).long(),
     "cannot compute in torch.uint16": lambda s, b, h, q, kv: q.to(torch.uint16),
     "cannot compute in torch.float8": lambda s, b, h, q, kv: s.to(torch.float8_e5m2),
+    "would name an axis": lambda s, b, h, q, kv: torch.max(s, 0),
     "does not fit int64": lambda s, b, h, q, kv: q * 2**63,
 }
 

@@ -1,5 +1,6 @@
 """PyTorch's functions, with its names for their parameters, as steps of a trace."""
 
+import math
 import operator
 from collections.abc import Callable
 from inspect import Parameter, signature
@@ -209,10 +210,56 @@ def _sign(trace: Trace, input: object) -> Value:
     return apply(trace, "sub" if family(x.dtype) else "or", promote(x), x.gt(zero), x.lt(zero))
 
 
+def _extreme(name: str) -> Function:
+    def function(trace: Trace, input: object, other: object) -> Value:
+        if not isinstance(other, (Tensor, Value)):
+            raise TypeError("a number beside max or min would name an axis; use clamp")
+        return _FUNCTIONS[name](trace, input, other)
+
+    return function
+
+
+def _is_infinite(trace: Trace, input: object) -> Value:
+    return _FUNCTIONS["eq"](trace, _to(trace, input, float32).abs(), math.inf)
+
+
+def _is_nan(trace: Trace, input: object) -> Value:
+    x = _to(trace, input, float32)
+    return _FUNCTIONS["ne"](trace, x, x)
+
+
+def _is_finite(trace: Trace, input: object) -> Value:
+    return _FUNCTIONS["lt"](trace, _to(trace, input, float32).abs(), math.inf)
+
+
+def _into(x: Value, result: Value, inplace: bool) -> Value:
+    return x.become(result) if inplace else result
+
+
 def _relu(trace: Trace, input: object, inplace: bool = False) -> Value:
     x, zero = trace.lift(input), trace.constant(False)
-    result = _where(trace, x.le(zero), zero, x)
-    return x.become(result) if inplace else result
+    return _into(x, _where(trace, x.le(zero), zero, x), inplace)
+
+
+def _leaky_relu(
+    trace: Trace, input: object, negative_slope: object = 0.01, inplace: bool = False
+) -> Value:
+    x, zero = trace.lift(input), trace.constant(False)
+    return _into(x, _where(trace, x.gt(zero), x, _mul(trace, x, negative_slope)), inplace)
+
+
+def _silu(trace: Trace, input: object, inplace: bool = False) -> Value:
+    x = trace.lift(input)
+    return _into(x, _unary("silu", _REAL)(trace, x), inplace)
+
+
+def _softplus(trace: Trace, input: object, beta: object = 1.0, threshold: object = 20.0) -> Value:
+    x = trace.lift(input)
+    dtype = promote(x, at_least=_REAL)
+    wide = torch.promote_types(dtype, float32)  # Its two numbers are not rounded to 16 bits.
+    return convert(
+        apply(trace, "softplus", wide, x, trace.lift(beta), trace.lift(threshold)), dtype
+    )
 
 
 def _to(
@@ -287,6 +334,14 @@ _FUNCTIONS: dict[str, Function] = {
     "abs": _unary("abs", _INTEGER),
     "sign": _sign,
     "relu": _relu,
+    "leaky_relu": _leaky_relu,
+    "silu": _silu,
+    "softplus": _softplus,
+    "log_sigmoid": _unary("log_sigmoid", _REAL),
+    "logaddexp": _binary("logaddexp", _REAL),
+    "isfinite": _is_finite,
+    "isinf": _is_infinite,
+    "isnan": _is_nan,
     **{name: _unary(name, _REAL) for name in (*_REAL_FUNCTIONS, "reciprocal")},
     **{name: _rounding(name) for name in ("floor", "ceil", "trunc", "round", "detach")},
     **{name: _comparison(name) for name in _COMPARISONS},
@@ -296,6 +351,8 @@ _FUNCTIONS: dict[str, Function] = {
     **{f"logical_{name}": _logical(name) for name in ("and", "or", "xor")},
     "logical_not": lambda trace, input: trace.emit("invert", torch.bool, trace.lift(input)),
     **{name: _binary(name) for name in ("minimum", "maximum")},
+    "min": _extreme("minimum"),
+    "max": _extreme("maximum"),
     "where": _where,
     "masked_fill": _masked_fill,
     "clamp": _clamp,
