@@ -27,9 +27,9 @@ _MODS = {"score_mod": (SCORE, BATCH, HEAD, QUERY, KEY), "mask_mod": (BATCH, HEAD
 _LETTERS = (BATCH, "b"), (HEAD, "h"), (QUERY, "q"), (KEY, "k")
 _ANY_EXTENTS = Extents()
 _WHOSE_POSITIONS = (
-    "reads the query's position, and the queries are not as many as the keys. Pass top_left=True "
-    "to count both from 0, as FlexAttention does, or top_left=False to put the last query at the "
-    "last key, as in decoding."
+    "reads the query's position, and a sequence's queries and keys may differ in number. Pass "
+    "top_left=True to count both from 0, as FlexAttention does, or top_left=False to put the last "
+    "query at the last key, as in decoding."
 )
 _ALLOWED = (
     "A mod may use Python's arithmetic, comparison and bitwise operators; numbers; captured "

@@ -104,12 +104,13 @@ def test_bad_lists_cause_no_stray_access(device):
 def test_what_does_not_go_with_one_is_refused():
     inputs, mask = draw("cpu", 300, 300), create_block_mask(causal, 3, 1, 300, 300, "cpu")
     built = {"mask_mod": causal, "block_mask": True}
+    lengths = {"seqused_k": integers([1, 2], "cpu"), "top_left": True}
     for options, message in [
         ({"block_mask": mask}, r"kv_num_blocks: expected the shape \(batch, "),
         ({"block_mask": mask, "mask_mod": causal}, "exclude each other"),
         ({"block_mask": True}, "block_mask: it is built from a mask_mod"),
         (built | {"split": True}, "block_mask: it excludes split keys"),
-        (built | {"seqused_k": integers([1, 2], "cpu")}, "block_mask: it excludes seqused_k"),
+        (built | lengths, "block_mask: it excludes seqused_k"),
     ]:
         with pytest.raises(ValueError, match=message):
             kiln.attention(*inputs, **options)
