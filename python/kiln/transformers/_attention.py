@@ -9,9 +9,14 @@ from torch.nn.attention.flex_attention import BlockMask
 
 from kiln._append import append
 from kiln._attention import attention
-from kiln.transformers._masks import Mask
+from kiln.transformers._batching import window_of
+from kiln.transformers._documents import Packing
+from kiln.transformers._keywords import translate
+from kiln.transformers._masks import Mask, resolve
+from kiln.transformers._models import is_eager_only
+from kiln.transformers._patterns import Pattern
 
-_attend: Callable[..., Tensor] = attention  # No option here asks for a second result.
+_attend: Callable[..., Any] = attention
 
 
 def attention_forward(
@@ -23,59 +28,89 @@ def attention_forward(
     **given: Any,
 ) -> tuple[Tensor, None]:
     """Takes (B, heads, tokens, width), and returns (B, tokens, heads, width)."""
-    if given.get("output_attentions"):
-        raise ValueError(
-            'output_attentions: Kiln keeps no weights; use attn_implementation="eager"'
-        )
+    options = translate(given, has_mask=attention_mask is not None)
     # Layers that are kept in float32, as in PEFT, leave q and k wider than v.
     q, k, v = (x.transpose(1, 2).to(value.dtype) for x in (query, key, value))
-    names = {"scale": "scaling", "softcap": "softcap", "sinks": "s_aux", "bias": "position_bias"}
-    options = {own: given[name] for own, name in names.items() if given.get(name) is not None}
-    if given.get("dropout"):
-        options["dropout"] = given["dropout"]
-
-    if given.get("cu_seq_lens_q") is not None and (
-        attention_mask is None or (isinstance(attention_mask, Mask) and attention_mask.is_plain())
-    ):
-        out = _packed(q, k, v, given, options | _implied_mask(module, given))
-        return out.view(*q.shape[:-1], -1), None
-
-    if attention_mask is None:
-        options |= _implied_mask(module, given)
-        options["top_left"] = q.shape[1] > 1  # As in PyTorch's attention.
-    elif isinstance(attention_mask, Mask):
-        options |= attention_mask.options(q.device, given)
-    elif isinstance(attention_mask, BlockMask):
-        options["block_mask"] = attention_mask
-    elif (written := attention_mask[..., : k.shape[1]]).dtype == torch.bool:
-        options["mask"] = written
-    else:
-        options["bias"] = written + options["bias"] if "bias" in options else written
     if q.shape[0] != k.shape[0]:  # Some models have one set of learned queries for a whole batch.
         q = q.expand(k.shape[0], -1, -1, -1)
-    return _attend(q, k, v, **options), None
+    rows = q.shape[:-1]
+
+    if given.get("write_index") is None:
+        options |= _visibility(module, attention_mask, q, k, given, options.get("bias"))
+    elif attention_mask is not None or "bias" in options:
+        raise ValueError(
+            "generate_batch: Kiln takes no model that makes its own attention_mask or "
+            "position_bias there; use generate"
+        )
+    elif given.get("block_table") is None:
+        options |= _flags(module, given, given.get("sliding_window") or window_of(module))
+        options |= Packing.of(given).layout()
+    else:
+        options |= _flags(module, given, given.get("sliding_window"))
+        options |= _append_to_pages(key, value, given)
+        q, k, v = q.transpose(0, 1), given["k_cache"], given["v_cache"]
+    if "cu_seqlens_q" in options:
+        q, k, v = (x.flatten(0, 1) for x in (q, k, v))
+
+    if (sinks := given.get("sinks")) is None:
+        return _attend(q, k, v, **options).view(*rows, v.shape[-1]), None
+    # A sink for each query takes its share of that query's weights, and so scales its output.
+    out, lse = _attend(q, k, v, return_lse=True, **options)
+    share = (lse.transpose(-1, -2).reshape(*rows, 1) - sinks.transpose(1, 2)).sigmoid()
+    return (out.view(*rows, v.shape[-1]) * share).to(out.dtype), None
 
 
-def _implied_mask(module: torch.nn.Module, given: dict[str, Any]) -> dict[str, Any]:
-    causal, window = given.get("is_causal"), given.get("sliding_window")
-    options: dict[str, Any] = {
-        "causal": bool(getattr(module, "is_causal", True) if causal is None else causal)
-    }
+def _visibility(
+    module: torch.nn.Module,
+    attention_mask: Tensor | BlockMask | None,
+    q: Tensor,
+    k: Tensor,
+    given: dict[str, Any],
+    bias: Tensor | None,
+) -> dict[str, Any]:
+    """The options that say which keys each query sees. A mask overrules the layer's flags."""
+    shape = q.shape[0], 1, q.shape[1], k.shape[1]
+    mask = resolve(attention_mask, shape) if isinstance(attention_mask, Mask) else attention_mask
+    has_positions = isinstance(attention_mask, Mask) and attention_mask.pattern.may_be_packed
+    packing = Packing.of(given, has_positions, may_flatten=bias is None)
+    if isinstance(mask, Pattern):
+        return mask.options(q.device, packing)
+
+    options: dict[str, Any] = {}
+    if (documents := packing.documents(shape)) is not None:
+        if attention_mask is None and packing.may_flatten:
+            return _flags(module, given, given.get("sliding_window")) | packing.layout()
+        options = {"mask_mod": documents.mask_mod, "top_left": True}
+    if attention_mask is None and shape[2] > 1:  # As in transformers' call of PyTorch's attention.
+        return options | _flags(module, given, None) | {"top_left": True}
+    if mask is None:
+        return options
+    if isinstance(mask, BlockMask):
+        return options | {"block_mask": mask}
+    if (written := mask[..., : shape[3]]).dtype == torch.bool:
+        return options | {"mask": written}
+    return options | {"bias": written if bias is None else written + bias}
+
+
+def _flags(
+    module: torch.nn.Module, given: dict[str, Any], window: int | tuple[int, int] | None
+) -> dict[str, Any]:
+    if (causal := given.get("is_causal")) is None:
+        causal = getattr(module, "is_causal", False) and not is_eager_only(type(module).__module__)
+    options: dict[str, Any] = {"causal": bool(causal)}
     if window is not None:
         options["window"] = (window - 1, window - 1) if isinstance(window, int) else window
     return options
 
 
-def _packed(
-    q: Tensor, k: Tensor, v: Tensor, given: dict[str, Any], options: dict[str, Any]
-) -> Tensor:
-    q, k, v = (x.flatten(0, 1) for x in (q, k, v))
-    starts, key_starts = given["cu_seq_lens_q"].int(), given["cu_seq_lens_k"].int()
-    if given.get("block_table") is None:
-        return _attend(q, k, v, cu_seqlens_q=starts, cu_seqlens_k=key_starts, **options)
-
-    # Continuous batching decodes one token of each request, and leaves the pages to us.
-    pages, table = (given["k_cache"], given["v_cache"]), given["block_table"]
-    lengths = key_starts.diff()[: len(q)]
-    append(k[:, None], v[:, None], *pages, lengths[:, None] - 1, block_table=table)
-    return _attend(q[:, None], *pages, block_table=table, seqused_k=lengths, **options)
+def _append_to_pages(key: Tensor, value: Tensor, given: dict[str, Any]) -> dict[str, Any]:
+    """Continuous batching decodes one token of each request, and leaves the pages to us."""
+    if given["states_to_cache"][0] is not key or given["states_to_cache"][1] is not value:
+        raise ValueError(
+            "block_table: this model changes its keys or values after it caches them; "
+            "give ContinuousBatchingConfig max_blocks_per_request=0"
+        )
+    k, v = (x.permute(2, 0, 1, 3).to(value.dtype) for x in (key, value))
+    table, lengths = given["block_table"], given["cu_seq_lens_k"].int().diff()[: len(k)]
+    append(k, v, given["k_cache"], given["v_cache"], lengths[:, None] - 1, block_table=table)
+    return {"block_table": table, "seqused_k": lengths}

@@ -1,0 +1,43 @@
+"""What Kiln must know of models that were written with only eager attention in mind."""
+
+import sys
+from functools import wraps
+from typing import Any
+
+import torch
+from transformers import PreTrainedModel
+
+
+def admit_to_tables_of_layers(name: str) -> None:
+    """A few models look their attention's class up in a table, by the implementation's name.
+
+    Such classes compute attention themselves, so `name` is given the eager one.
+    """
+    model: Any = PreTrainedModel
+    initialize = model.__init__
+
+    @wraps(initialize)
+    def initialize_and_admit(self: PreTrainedModel, *rest: Any, **named: Any) -> None:
+        initialize(self, *rest, **named)
+        for base in type(self).__mro__:
+            for title, table in _names_in(base.__module__).items():
+                if title.endswith("ATTENTION_CLASSES") and "eager" in table:
+                    table.setdefault(name, table["eager"])
+
+    model.__init__ = initialize_and_admit
+
+
+@torch.compiler.assume_constant_result
+def is_eager_only(module: str) -> bool:
+    """Whether a Python module has models, but none that declares another implementation.
+
+    Eager attention never reads a layer's `is_causal`, so in such a module it may be wrong.
+    """
+    classes = [x for x in _names_in(module).values() if isinstance(x, type)]
+    models = [x for x in classes if issubclass(x, PreTrainedModel) and x.__module__ == module]
+    flags = "_supports_sdpa", "_supports_flash_attn"
+    return bool(models) and not any(getattr(x, flag, True) for x in models for flag in flags)
+
+
+def _names_in(module: str) -> dict[str, Any]:
+    return getattr(sys.modules.get(module), "__dict__", {})
