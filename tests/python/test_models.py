@@ -1,0 +1,84 @@
+"""A part of `model_sweep.py`: the model types that are unusual, and a sample of the rest."""
+
+import random
+
+import pytest
+import torch
+from transformers import AttentionMaskInterface
+from transformers.masking_utils import bidirectional_mask_function, causal_mask_function
+
+from kiln.transformers._masks import make_mask
+from model_sweep import examine, verdict_of
+from tiny_models import MODEL_TYPES
+
+pytestmark = pytest.mark.xdist_group("transformers")
+
+# For each type, the cases that reach what is unusual in it.
+EQUAL = {
+    "doge": ["plain", "left", "offsets", "static"],  # It builds on its mask.
+    "falcon": ["left"],  # It adds ALiBi to its mask.
+    "t5gemma2": ["left", "static"],  # It joins two masks.
+    "gpt2": ["static"],  # It asks how many axes its mask has.
+    "phimoe": ["positions", "offsets", "continuous"],  # Its window is only in its mask.
+    "inkling2": ["left", "dynamic"],  # It has a sink for each query.
+    "deepseek_v32": ["left"],  # It writes the keys that it selects into its mask.
+    "bridgetower": ["plain"],  # It calls layers causal that are not.
+    "bart": ["positions", "offsets"],  # It ignores positions.
+    "gemma3": ["image"],  # The tokens of an image see each other.
+}
+REFUSED = {
+    "minimax_m3_vl_text": ("plain", "block_indices: "),
+    "diffllama": ("continuous", "block_table: this model changes its keys or values"),
+    "doge": ("continuous", "generate_batch: Kiln takes no model that makes its own attention_mask"),
+}
+OWN_ATTENTION = "bloom", "gpt_neo"  # The second looks its layers up by the implementation's name.
+
+
+def known(model_type):
+    if model_type not in MODEL_TYPES:
+        pytest.skip("this release of transformers lacks it")
+    return model_type
+
+
+def verdicts(model_type, cases):
+    return {verdict for verdict, _ in examine(known(model_type), cases).values()}
+
+
+@pytest.mark.parametrize("model_type", EQUAL)
+def test_unusual_models(model_type):
+    assert verdicts(model_type, EQUAL[model_type]) == {"equal"}
+
+
+@pytest.mark.parametrize("model_type", REFUSED)
+def test_refused_models(model_type):
+    case, start = REFUSED[model_type]
+    verdict, cause = examine(known(model_type), [case])[case]
+    assert verdict == "refused"
+    assert cause.startswith(start)
+
+
+@pytest.mark.parametrize("model_type", OWN_ATTENTION)
+def test_models_that_compute_attention_themselves(model_type):
+    assert verdicts(model_type, ["left", "dynamic"]) == {"own attention"}
+
+
+def test_a_sample():
+    found = {name: examine(name) for name in random.Random(0).sample(MODEL_TYPES, 16)}
+    assert not {name: x for name, x in found.items() if verdict_of(x) in ("wrong", "crashed")}
+    assert sum(verdict_of(x) == "equal" for x in found.values()) >= 4
+
+
+@pytest.mark.parametrize(
+    ("case", "spoilt"),
+    [
+        ("plain", {"mask_function": bidirectional_mask_function}),
+        ("left", {"attention_mask": None}),
+        ("offsets", {"mask_function": causal_mask_function}),
+        ("static", {"q_offset": torch.tensor(0)}),
+    ],
+    ids=["causality", "padding", "window", "the cache's length"],
+)
+def test_the_sweep_notices_a_mask_that_has_lost(case, spoilt, monkeypatch):
+    makers = AttentionMaskInterface._global_mapping
+    monkeypatch.setitem(makers, "kiln", lambda **given: make_mask(**given | spoilt))
+    assert verdicts("phimoe", [case]) == {"wrong"}
