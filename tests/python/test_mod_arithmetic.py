@@ -259,6 +259,17 @@ def test_under_torch_compile_each_operator_means_the_same():
         torch.compile(scores_of, backend="eager")(lambda x, n: x if n > 0 else -x, x)
 
 
+def test_an_exported_mod_may_read_a_dynamic_length():
+    class Half(torch.nn.Module):
+        def forward(self, x):
+            n = x.shape[1]
+            return kiln.attention(x, x, x, mask_mod=lambda b, h, q, kv: (kv < n // 2) | (q % n < 3))
+
+    short, long = (draw("cpu", n, n)[0] for n in (20, 50))
+    exported = torch.export.export(Half(), (short,), dynamic_shapes=[{1: torch.export.Dim.DYNAMIC}])
+    assert_same_bits(exported.module()(long), Half()(long))
+
+
 def test_under_torch_compile_any_number_may_be_a_symbol(device):
     table = torch.randn(7, 3, device=device)
 

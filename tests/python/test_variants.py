@@ -129,7 +129,7 @@ def test_an_arithmetic_mask_skips_blocks(device):
     reach = torch.tensor([40], device=device)  # An int64.
 
     def mask_mod(b, h, q, kv):
-        return torch.where(q < 100, kv < 10, (q - kv).abs() <= reach[h])
+        return torch.where(q < 100, kv < 10, (q - kv).abs() - reach[h] <= 0)
 
     expected = kiln.attention(q, k, v, mask_mod=mask_mod)
     v[:, :100], v[:, 1400:] = torch.nan, torch.nan

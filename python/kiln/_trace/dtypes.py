@@ -6,6 +6,8 @@ from torch import float32, float64, int64
 from kiln._trace.ranges import OF_DTYPE
 from kiln._trace.values import SCORE, Trace, Value
 
+BOOL, INTEGER, REAL = range(3)  # The families of dtypes.
+
 # Rounding the operands of these to float32 moves the result by no more than rounding it would.
 _HARMLESS = frozenset(
     {"mul", "div", "reciprocal", "neg", "abs", "sqrt", "rsqrt", "detach", "where"}
@@ -15,11 +17,10 @@ _REALS = torch.float16, torch.bfloat16, float32, float64
 
 
 def family(dtype: torch.dtype) -> int:
-    """Bools, integers and reals are 0, 1 and 2."""
-    return 2 if dtype.is_floating_point else 0 if dtype == torch.bool else 1
+    return REAL if dtype.is_floating_point else BOOL if dtype == torch.bool else INTEGER
 
 
-def promote(*values: Value, at_least: int = 0) -> torch.dtype:
+def promote(*values: Value, at_least: int = BOOL) -> torch.dtype:
     """Tensors decide. Python's numbers, like `at_least`, can only raise the family."""
     dtype = torch.bool
     for x in values:
@@ -28,9 +29,9 @@ def promote(*values: Value, at_least: int = 0) -> torch.dtype:
         elif x.dtype != dtype:
             is_fp8 = x.dtype.is_floating_point and x.dtype.itemsize == 1
             dtype = torch.promote_types(dtype, float32 if is_fp8 else x.dtype)
-    if at_least == 0 or family(dtype) >= at_least:
+    if at_least == BOOL or family(dtype) >= at_least:
         return dtype
-    return int64 if at_least == 1 else torch.get_default_dtype()
+    return int64 if at_least == INTEGER else torch.get_default_dtype()
 
 
 def apply(trace: Trace, name: str, dtype: torch.dtype, *operands: Value) -> Value:
@@ -48,7 +49,7 @@ def convert(x: Value, dtype: torch.dtype) -> Value:
         return x
     if dtype not in OF_DTYPE and dtype not in _REALS:
         raise TypeError(f"a mod cannot compute in {dtype}")
-    if x.dtype == float64 and family(dtype) == 1:
+    if x.dtype == float64 and family(dtype) == INTEGER:
         raise _needs_float64(f"a conversion to {dtype}")
     return x.trace.emit("to", dtype, x)
 

@@ -9,12 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, float32
 
-from kiln._trace.dtypes import apply, convert, family, promote
+from kiln._trace.dtypes import BOOL, INTEGER, REAL, apply, convert, family, promote
 from kiln._trace.ranges import fits, is_fixed
 from kiln._trace.values import SCORE, Trace, Value
 
 Function = Callable[..., Value]
-_BOOL, _INTEGER, _REAL = range(3)
 _HALVES = torch.float16, torch.bfloat16
 _PYTHON_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 
@@ -27,7 +26,7 @@ def _unary(name: str, at_least: int) -> Function:
     return function
 
 
-def _binary(name: str, at_least: int = _BOOL) -> Function:
+def _binary(name: str, at_least: int = BOOL) -> Function:
     def function(trace: Trace, input: object, other: object) -> Value:
         x, y = trace.lift(input), trace.lift(other)
         return apply(trace, name, promote(x, y, at_least=at_least), x, y)
@@ -45,14 +44,14 @@ def _comparison(name: str) -> Function:
     return function
 
 
-def _on_bits(name: str, *operands: Value, at_least: int = _BOOL) -> Value:
+def _on_bits(name: str, *operands: Value, at_least: int = BOOL) -> Value:
     dtype = promote(*operands, at_least=at_least)
     if dtype.is_floating_point:
         raise TypeError("bitwise operators do not take floats; put comparisons in brackets")
     return operands[0].trace.emit(name, dtype, *operands)
 
 
-def _bitwise(name: str, at_least: int = _BOOL) -> Function:
+def _bitwise(name: str, at_least: int = BOOL) -> Function:
     return lambda trace, input, other: _on_bits(
         name, trace.lift(input), trace.lift(other), at_least=at_least
     )
@@ -114,7 +113,7 @@ def _division(name: str) -> Function:
     def function(trace: Trace, input: object, other: object) -> Value:
         x = trace.lift(input)
         y = _divisor(trace, x, other)
-        dtype = promote(x, y, at_least=_INTEGER)
+        dtype = promote(x, y, at_least=INTEGER)
         return (
             _scaled(name, dtype, x, y)
             if name == "floor_divide"
@@ -132,8 +131,8 @@ def _div(trace: Trace, input: object, other: object, *, rounding_mode: object = 
     if rounding_mode is not None:
         raise TypeError(f"rounding_mode={rounding_mode!r} is not supported")
     x, y = trace.lift(input), trace.lift(other)
-    dtype = promote(x, y, at_least=_REAL)
-    # As PyTorch's kernels for a GPU do. A whole quotient of positions might come out just short.
+    dtype = promote(x, y, at_least=REAL)
+    # A reciprocal is quicker, but may leave a whole quotient of positions just short of itself.
     if y.is_number and x.axes & SCORE and dtype == float32:
         return apply(trace, "mul", dtype, x, apply(trace, "reciprocal", dtype, y))
     return _scaled("div", dtype, x, y)
@@ -142,7 +141,7 @@ def _div(trace: Trace, input: object, other: object, *, rounding_mode: object = 
 def _cut_quotient(trace: Trace, input: object, other: object) -> Value:
     x: Any = trace.lift(input)
     y: Any = _divisor(trace, x, other)
-    dtype = promote(x, y, at_least=_INTEGER)
+    dtype = promote(x, y, at_least=INTEGER)
     if dtype.is_floating_point:
         return apply(trace, "trunc", dtype, _scaled("div", dtype, x, y))
     x, y, zero = convert(x, dtype), convert(y, dtype), trace.constant(0)
@@ -152,7 +151,7 @@ def _cut_quotient(trace: Trace, input: object, other: object) -> Value:
 def _fmod(trace: Trace, input: object, other: object) -> Value:
     x = trace.lift(input)
     y = _divisor(trace, x, other)
-    dtype = promote(x, y, at_least=_INTEGER)
+    dtype = promote(x, y, at_least=INTEGER)
     if dtype.is_floating_point:
         return apply(trace, "fmod", dtype, x, y)
     return apply(trace, "sub", dtype, x, _mul(trace, _cut_quotient(trace, x, y), y))
@@ -174,11 +173,11 @@ def _pow(trace: Trace, input: object, exponent: object) -> Value:
     x = trace.lift(input)
     if isinstance(exponent, (int, float)) and is_fixed(exponent):
         is_real = isinstance(exponent, float) or exponent < 0
-        x = convert(x, promote(x, at_least=_REAL if is_real else _INTEGER))
+        x = convert(x, promote(x, at_least=REAL if is_real else INTEGER))
         if exponent in _POWERS:
             return _POWERS[exponent](x)
         exponent = _divisor(trace, x, exponent)
-    return _binary("pow", _INTEGER)(trace, x, exponent)
+    return _binary("pow", INTEGER)(trace, x, exponent)
 
 
 def _where(trace: Trace, condition: object, input: object, other: object) -> Value:
@@ -207,7 +206,9 @@ def _clamp(trace: Trace, input: object, min: object = None, max: object = None) 
 
 def _sign(trace: Trace, input: object) -> Value:
     x, zero = trace.lift(input), trace.constant(False)
-    return apply(trace, "sub" if family(x.dtype) else "or", promote(x), x.gt(zero), x.lt(zero))
+    return apply(
+        trace, "or" if x.dtype == torch.bool else "sub", promote(x), x.gt(zero), x.lt(zero)
+    )
 
 
 def _extreme(name: str) -> Function:
@@ -250,12 +251,12 @@ def _leaky_relu(
 
 def _silu(trace: Trace, input: object, inplace: bool = False) -> Value:
     x = trace.lift(input)
-    return _into(x, _unary("silu", _REAL)(trace, x), inplace)
+    return _into(x, _unary("silu", REAL)(trace, x), inplace)
 
 
 def _softplus(trace: Trace, input: object, beta: object = 1.0, threshold: object = 20.0) -> Value:
     x = trace.lift(input)
-    dtype = promote(x, at_least=_REAL)
+    dtype = promote(x, at_least=REAL)
     wide = torch.promote_types(dtype, float32)  # Its two numbers are not rounded to 16 bits.
     return convert(
         apply(trace, "softplus", wide, x, trace.lift(beta), trace.lift(threshold)), dtype
@@ -277,8 +278,12 @@ def _to(
     for target in *targets, dtype:
         if isinstance(target, (Tensor, Value)):
             x = convert(x, target.dtype)
-        elif isinstance(target, (torch.dtype, type)):
-            x = convert(x, _PYTHON_TYPES[target] if isinstance(target, type) else target)
+        elif isinstance(target, torch.dtype):
+            x = convert(x, target)
+        elif isinstance(target, type):
+            if target not in _PYTHON_TYPES:
+                raise TypeError(f"a mod cannot compute in {target.__name__}")
+            x = convert(x, _PYTHON_TYPES[target])
     return trace.emit("to", x.dtype, x) if copy else x
 
 
@@ -290,7 +295,7 @@ def _filled(
     trace: Trace, input: object, fill_value: object, *, dtype: object = None, device: object = None
 ) -> Value:
     like = trace.lift(input).dtype if dtype is None else dtype
-    if isinstance(fill_value, float) and isinstance(like, torch.dtype) and family(like) == _INTEGER:
+    if isinstance(fill_value, float) and isinstance(like, torch.dtype) and family(like) == INTEGER:
         fill_value = int(fill_value)  # float32 may not hold it.
     return _to(trace, fill_value, like)
 
@@ -321,8 +326,8 @@ _CONVERSIONS = {
 }
 
 _FUNCTIONS: dict[str, Function] = {
-    "add": _sum("add", _BOOL),
-    "sub": _sum("sub", _INTEGER),
+    "add": _sum("add", BOOL),
+    "sub": _sum("sub", INTEGER),
     "mul": _mul,
     "div": _div,
     "floor_divide": _division("floor_divide"),
@@ -330,23 +335,23 @@ _FUNCTIONS: dict[str, Function] = {
     "fmod": _fmod,
     "pow": _pow,
     "square": lambda trace, input: _pow(trace, input, 2),
-    "neg": _unary("neg", _INTEGER),
-    "abs": _unary("abs", _INTEGER),
+    "neg": _unary("neg", INTEGER),
+    "abs": _unary("abs", INTEGER),
     "sign": _sign,
     "relu": _relu,
     "leaky_relu": _leaky_relu,
     "silu": _silu,
     "softplus": _softplus,
-    "log_sigmoid": _unary("log_sigmoid", _REAL),
-    "logaddexp": _binary("logaddexp", _REAL),
+    "log_sigmoid": _unary("log_sigmoid", REAL),
+    "logaddexp": _binary("logaddexp", REAL),
     "isfinite": _is_finite,
     "isinf": _is_infinite,
     "isnan": _is_nan,
-    **{name: _unary(name, _REAL) for name in (*_REAL_FUNCTIONS, "reciprocal")},
+    **{name: _unary(name, REAL) for name in (*_REAL_FUNCTIONS, "reciprocal")},
     **{name: _rounding(name) for name in ("floor", "ceil", "trunc", "round", "detach")},
     **{name: _comparison(name) for name in _COMPARISONS},
     **{name: _bitwise(name) for name in ("and", "or", "xor")},
-    **{name: _bitwise(name, _INTEGER) for name in ("lshift", "rshift")},
+    **{name: _bitwise(name, INTEGER) for name in ("lshift", "rshift")},
     "invert": lambda trace, input: _on_bits("invert", trace.lift(input)),
     **{f"logical_{name}": _logical(name) for name in ("and", "or", "xor")},
     "logical_not": lambda trace, input: trace.emit("invert", torch.bool, trace.lift(input)),
@@ -439,7 +444,8 @@ def _methods() -> dict[str, Function]:
         **{f"__{name}__": _operator(_FUNCTIONS[name]) for name in _COMPARISONS},
         **{f"__{name}__": _method(_FUNCTIONS[name]) for name in ("neg", "abs", "invert")},
         # These take their operands in another order than the functions do.
-        **dict.fromkeys(["__rtruediv__", "__rdiv__"], _over),
+        "__rtruediv__": _over,
+        "__rdiv__": _over,
         "__rmul__": methods["__mul__"],
         "where": lambda self, condition, other: _where(self.trace, condition, self, other),
     }
