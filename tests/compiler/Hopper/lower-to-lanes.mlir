@@ -27,10 +27,7 @@
 // CHECK:      nvvm.wgmma.commit.group.sync.aligned
 // CHECK:      nvvm.wgmma.wait.group.sync.aligned 1
 // CHECK:      nvvm.wgmma.wait.group.sync.aligned 0
-// One lane arrives for the warp, and electing it orders no memory.
-// CHECK:      nvvm.bar.warp.sync
-// CHECK-NEXT: nvvm.elect.sync
-// CHECK-NEXT: mbarrier.arrive.shared::cta.b64
+// CHECK:      mbarrier.arrive.shared::cta.b64
 func.func @kernel(%v: !view {tile.name = "v"}, %i: i32 {tile.name = "i"})
     attributes {pipe.warpgroups = 2 : i32, pipe.shared_bytes = 16416 : i32} {
   %ring = pipe.ring depth 2 {offset = 0 : i32, barriers = 16384 : i32} : !ring

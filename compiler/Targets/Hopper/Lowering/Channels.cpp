@@ -142,7 +142,10 @@ void lower(Emitter &e, AcquireOp op) {
     ring.advance();
 }
 
-void lower(Emitter &e, ReleaseOp op) { arrive(e.b, Int(e.b, e.registers(op.getSlot()).back())); }
+/// The whole warp is done with the slot: it has waited for wgmma, and a `read` ends in a barrier.
+void lower(Emitter &e, ReleaseOp op) {
+  arriveByOneLane(e.b, Int(e.b, e.registers(op.getSlot()).back()));
+}
 
 //===- Mailboxes ----------------------------------------------------------------------------===//
 

@@ -46,8 +46,11 @@ void awaitPhase(ImplicitLocOpBuilder &b, Int barrier, Int parity) {
 }
 
 void arrive(ImplicitLocOpBuilder &b, Int barrier) {
-  // An arrival releases only its own lane's accesses, and `elect.sync` orders no memory.
   NVVM::SyncWarpOp::create(b, Int(b, -1));
+  arriveByOneLane(b, barrier);
+}
+
+void arriveByOneLane(ImplicitLocOpBuilder &b, Int barrier) {
   inlinePtx(b, "@$0 mbarrier.arrive.shared::cta.b64 _, [$1];", {.reads = {elect(b), barrier}});
 }
 

@@ -25,6 +25,8 @@ void storeChunk(mlir::ImplicitLocOpBuilder &b, Int global, Int shared, Int activ
 void awaitPhase(mlir::ImplicitLocOpBuilder &b, Int barrier, Int parity);
 /// One arrival for the whole warp, after all that its lanes have read and written.
 void arrive(mlir::ImplicitLocOpBuilder &b, Int barrier);
+/// The same with no warp barrier, so it is ordered after the elected lane's accesses alone.
+void arriveByOneLane(mlir::ImplicitLocOpBuilder &b, Int barrier);
 
 /// Lets wgmma and TMA see this thread's writes to shared memory.
 void fenceAsyncProxy(mlir::ImplicitLocOpBuilder &b);

@@ -131,9 +131,12 @@ void lower(Emitter &e, ReadOp op) {
     llvm::append_range(elements, inPairs ? unpack(e.b, loaded, element) : Registers{loaded});
   }
   e.define(op, elements);
+  if (!isa<SlotType>(op.getSource().getType()))
+    return;
   // TMA may be next to write there. It never fills a vector's slot.
-  if (isa<SlotType>(op.getSource().getType()) && op.getType().getRank() == 2)
+  if (op.getType().getRank() == 2)
     fenceAsyncProxy(e.b);
+  e.machine.syncWarp(); // One lane will release the slot for all.
 }
 
 SmallVector<Int> stripRows(Emitter &e, RankedTensorType tile) {
