@@ -131,8 +131,7 @@ int dispatch(int argc, char **argv) {
                    [&] { tuneAttention(tuning, json); }),
                tuning);
 
-  app.add_subcommand("fmha", "Run and check a command line of TensorRT-LLM's fmha.exe")
-      ->callback([] { throw UsageError("fmha: it must be the first argument"); });
+  app.add_subcommand("fmha", "Run and check a command line of TensorRT-LLM's fmha.exe");
 
   CompileOptions compile;
   addCompileFlags(add(app, "compile", "Compile a .tile file into the cache; needs no GPU",

@@ -14,7 +14,7 @@ bool isDefault(Handle stream) { return std::bit_cast<uintptr_t>(stream) <= 2; }
 bool isCurrentGreen() {
   Handle green = nullptr;
   if (driver().greenContext.unchecked) // Older drivers have no such contexts.
-    driver().greenContext(nullptr, &green);
+    driver().greenContext.unchecked(nullptr, &green);
   return green != nullptr;
 }
 

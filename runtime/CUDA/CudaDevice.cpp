@@ -111,9 +111,9 @@ public:
 
   std::unique_ptr<Function> load(const Entry &entry, const Kernel &kernel, Target target) override {
     checkSharedMemory(kernel, *this);
+    const BesideCapture besideCapture(driver().exchangeCaptureMode, kCaptureRelaxed);
     const Context home = contexts.home();
     const ContextScope scope(contexts.ofThread());
-    const BesideCapture besideCapture(driver().exchangeCaptureMode, kCaptureRelaxed);
     contexts.blanks(); // So that no run in this context allocates them.
 
     const std::scoped_lock lock(mutex);

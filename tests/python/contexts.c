@@ -73,6 +73,7 @@ static void attendIn(void *context, const char *name) {
   attend(stream, NULL, kKeys, 1024);
   attend(stream, context, 0, 0);
   attend(stream, context, kKeys, kKeys + 1);
+  CU(cuStreamDestroy_v2, stream);
 }
 
 static void *enterGreen(void **green) {

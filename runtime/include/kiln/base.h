@@ -39,7 +39,7 @@ typedef enum kiln_device_type {
 } kiln_device_type;
 
 /// A call that names a GPU uses this thread's CUDA context if that is on it, and otherwise its
-/// primary one. A plan serves every context of its device, and outlives them.
+/// primary one. A plan serves every context of its device.
 typedef struct kiln_device {
   kiln_device_type type;
   int32_t index; ///< CUDA's or HIP's ordinal; 0 for the CPU.
