@@ -20,7 +20,7 @@ def draw_seed(device: torch.device | str) -> Tensor:
 
     Each replay of a CUDA graph draws a new one, and activation checkpointing draws the same again.
     """
-    if not torch.compiler.is_dynamo_compiling() or not torch.is_grad_enabled():
+    if not torch.compiler.is_dynamo_compiling():
         return _draw(device)
     # To save memory, the compiler may compute a value again for backward. A seed would then differ.
     if torch._functorch.config.activation_memory_budget == 0:
