@@ -50,16 +50,16 @@ def append(
         cos: With `sin` and `interleaved`, turns the keys first, as `kiln.rotary` does.
         k_descale: Broadcasts to (Hk). The keys are divided by it.
     """
-    caches = {"k_cache": k_cache, "v_cache": v_cache}
+    caches = {"k_cache": expect_tensor("k_cache", k_cache), "v_cache": v_cache}
     if CONVERTERS["kv_layout"]("kv_layout", kv_layout) == "HND":
         caches = {name: _tokens_first(name, x) for name, x in caches.items() if x is not None}
     options = {"block_table": block_table, "page_indptr": page_indptr, "page_indices": page_indices}
     options |= {"k_descale": k_descale, "v_descale": v_descale}
     tensors = {name: CONVERTERS[name](name, x) for name, x in options.items() if x is not None}
     tensors |= {"v": v, "batch_indices": batch_indices, "cos": cos, "sin": sin, **caches}
-    refuse_gradients({"k": k, **tensors})
-    written = [name for name, x in caches.items() if x is not None]
-    _append(expect_tensor("k", k), positions, bool(interleaved), written, **tensors)
+    given = {name: x for name, x in tensors.items() if x is not None}
+    refuse_gradients({"k": expect_tensor("k", k), **given})
+    _append(k, positions, bool(interleaved), [name for name in caches if name in given], **given)
 
 
 def rotary(
@@ -102,12 +102,11 @@ def _tokens_first(name: str, cache: Tensor) -> Tensor:
 def _run(
     k: Tensor,
     positions: Tensor,
-    optional: Mapping[str, Tensor | None],
+    others: Mapping[str, Tensor],
     interleaved: bool,
     keeps_places: bool,
 ) -> None:
-    tensors = {"k": k, "positions": positions, "k_cache": optional.get("k_cache")}
-    tensors |= {name: x for name, x in optional.items() if x is not None}
+    tensors = {"k": k, "positions": positions, **others}
     described = {name: describe(name, x) for name, x in tensors.items()}
     _, dtype, device, _, _ = described["k"]
     pairing = "interleaved" if interleaved else "halves"

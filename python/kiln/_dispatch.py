@@ -6,6 +6,7 @@ tensors, which nothing watches, goes straight to the operator's implementation.
 """
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -40,28 +41,15 @@ def _only_sets_the_device() -> bool:
     return all(isinstance(mode, DeviceContext) for mode in _get_current_function_mode_stack())
 
 
-def are_plain(values: Iterable[object]) -> bool:
+def are_plain(values: Iterable[Any]) -> bool:
     """Whether each tensor among them is just the numbers at its address."""
     for x in values:
-        if isinstance(x, Tensor) and (type(x) not in _PLAIN or x.is_meta or _is_lazy(x)):
+        if type(x) in _PLAIN:
+            if x.is_meta or x.is_neg() or x._is_zerotensor():
+                return False
+        elif x is not None and isinstance(x, Tensor):
             return False
     return True
-
-
-def _is_lazy(x: Tensor) -> bool:
-    return x.is_neg() or x._is_zerotensor()
-
-
-def expect_memory(name: str, x: Tensor) -> None:
-    """The last check before an address is taken. An operator's implementation always passes it."""
-    if type(x).__torch_dispatch__ is not Tensor.__torch_dispatch__:
-        raise TypeError(f"{name} is a {type(x).__name__}, which this call does not take")
-    if _is_lazy(x):
-        raise ValueError(f"{name} is a lazy negation or a lazy zero; pass {name}.clone()")
-    if _len_torch_dispatch_stack() or _is_tracing() or _are_functorch_transforms_active():
-        raise NotImplementedError(
-            f"{name}: this call does not run under a tracer, a TorchDispatchMode or torch.func"
-        )
 
 
 def is_causal_bias(x: object) -> bool:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from kiln import _native
-from kiln._dispatch import expect_memory
 
 DTYPE_NAMES = {
     torch.float32: "f32",
@@ -53,10 +52,12 @@ def expect_tensor(name: str, value: object) -> Tensor:
 
 
 def describe(name: str, tensor: object) -> _native.Description:
-    """Refuses what the C API has no words for. The C API checks the rest."""
+    """Refuses what the C API has no words for. The C API checks the rest.
+
+    Only an operator's implementation may take an address; see _dispatch.py.
+    """
     if not isinstance(tensor, Tensor):
         tensor = expect_tensor(name, tensor)
-    expect_memory(name, tensor)
     dtype = DTYPE_CODES.get(tensor.dtype)
     if dtype is None:
         raise ValueError(f"{name} has dtype {tensor.dtype}, which Kiln does not support")
@@ -76,8 +77,10 @@ def describe(name: str, tensor: object) -> _native.Description:
 
 
 def refuse_gradients(tensors: Mapping[str, Tensor | None]) -> None:
+    if not torch.is_grad_enabled():
+        return
     for name, x in tensors.items():
-        if isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled():
+        if getattr(x, "requires_grad", False):
             raise ValueError(
                 f"{name} requires gradients, and this has no backward pass; "
                 "call under torch.no_grad(), or detach it"

@@ -65,7 +65,8 @@ def ring_attention(
     for name, x in ("q", q), ("k", k), ("v", v):
         if expect_tensor(name, x).dim() != 4 or x.shape[1] != q.shape[1] or x.shape[1] % 2:
             raise ValueError(f"{name}: expected 4 axes and q's even length, got {tuple(x.shape)}")
-    plain = expand_mods(q, k, options)
+    last = q.shape[1] * dist.get_world_size(group)  # Mods are traced for the farthest positions.
+    plain = expand_mods(q, k, {**options, **_placed(last, last)})
     if torch.is_grad_enabled() and torch._C._any_requires_grad(**plain):
         raise ValueError("ring attention has gradients only for q, k and v; detach the rest")
     apply: Callable[..., Tensor] = _RingAttention.apply

@@ -42,6 +42,13 @@ def compare(tokens, **options):
     )
 
 
+def check_far_positions():
+    """Among four ranks, the product fits 32 bits within a share, and not across the sequence."""
+    shares = [*map(shard, draw("cpu", 3600, 3600, batch=1, heads=(1, 1), head_dim=32))]
+    out = ring_attention(*shares, mask_mod=lambda b, h, q, kv: (q - kv) * (q - kv) * 250 >= 0)
+    torch.testing.assert_close(out, ring_attention(*shares), rtol=0.01, atol=1e-3)
+
+
 def check_memory_and_balance():
     """Beside its own share, a rank holds half a share in use and half a share in flight."""
     q, k, v = map(shard, draw("cpu", 256, 256))
@@ -80,6 +87,7 @@ def main():
         out = ring_attention(*wide)
     narrow = ring_attention(*(x.bfloat16() for x in wide))
     assert_same_bits(*((x, *torch.autograd.grad(x.sum(), wide)) for x in (out, narrow)))
+    check_far_positions()
     check_memory_and_balance()
     with pytest.raises(ValueError, match="dropout: ring attention does not take it"):
         ring_attention(*draw("cpu", 4, 4), dropout=0.1)
