@@ -5,7 +5,7 @@ where a tensor's values may not even be. So each call is also an operator. Only 
 tensors, which nothing watches, goes straight to the operator's implementation.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -13,7 +13,6 @@ from torch import Tensor
 from torch._C import (
     _are_functorch_transforms_active,
     _is_torch_function_mode_enabled,
-    _is_tracing,
     _len_torch_dispatch_stack,
 )
 from torch.autograd import forward_ad
@@ -22,6 +21,7 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext
 
 _PLAIN = Tensor, torch.nn.Parameter
+is_jit_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
 
 
 def is_watched() -> bool:
@@ -29,7 +29,7 @@ def is_watched() -> bool:
     return (
         is_dynamo_compiling()
         or _len_torch_dispatch_stack() > 0
-        or _is_tracing()
+        or is_jit_tracing()
         or _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
         or (_is_torch_function_mode_enabled() and not _only_sets_the_device())

@@ -7,9 +7,10 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
+from torch._library.custom_ops import CustomOpDef
 from torch._subclasses.fake_tensor import FakeTensor
 
-from kiln._dispatch import are_plain, is_watched, refuse_what_operators_lose
+from kiln._dispatch import are_plain, is_jit_tracing, is_watched, refuse_what_operators_lose
 from kiln._flops import inform_counters
 from kiln._packing import SCHEMA, Packed, pack, unpack
 
@@ -30,7 +31,7 @@ def operands(given: Mapping[str, object]) -> Packed:
     return pack(given)
 
 
-def define(name: str, real: Body, fake: Body) -> torch.library.CustomOpDef:
+def define(name: str, real: Body, fake: Body) -> CustomOpDef:
     """The operator kiln::`name`, which takes `operands` and returns a list of new tensors."""
 
     def results(body: Body, packed: Sequence[Any]) -> list[Tensor]:
@@ -83,7 +84,7 @@ def writing_operator(name: str) -> Callable[[Callable[P, None]], Callable[P, Non
             body(**_checked(given | dict(zip(given["written"], written, strict=True))))
 
         def call(given: dict[str, Any]) -> None:
-            if torch.jit.is_tracing():
+            if is_jit_tracing():
                 raise NotImplementedError(f"torch.jit.trace would drop what kiln::{name} writes")
             refuse_what_operators_lose(given)
             defined([given.pop(each) for each in given["written"]], *pack(given))

@@ -73,7 +73,7 @@ def _gradients(**given: Any) -> list[Tensor]:
 
 def _blank_gradients(device: str | None = None, **given: Any) -> list[Tensor]:
     def blank(name: str) -> Tensor:
-        x = given[name]
+        x: Tensor = given[name]
         dtype = given["out"].dtype if x.element_size() == 1 else x.dtype
         if name in ("q", "k") and given.get("rotated_from"):
             return x.new_empty((*x.shape[:-1], given["rotated_from"]), dtype=dtype, device=device)

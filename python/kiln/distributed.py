@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from kiln._attention import attention, attention_backward
+from kiln._dispatch import is_jit_tracing
 from kiln._merge import merge
 from kiln._mods import expand_mods
 from kiln._no_backward import no_backward
@@ -76,7 +77,7 @@ def ring_attention(
 def _refuse_tracing(name: str) -> None:
     """A traced graph would have the transfers, and not the waits for them."""
     if not torch.compiler.is_dynamo_compiling() and (
-        torch.jit.is_tracing()
+        is_jit_tracing()
         or torch.compiler.is_exporting()
         or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
     ):

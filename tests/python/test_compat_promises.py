@@ -1,5 +1,7 @@
 """What a drop-in is given is honoured or refused: gradients, defaults and equal bits."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
 
@@ -75,6 +77,7 @@ def test_functions_for_inference_refuse_a_backward_pass(device):
         lambda q: (vllm(q, k, v, seqused_k=used, out=place), place)[1],
         lambda q: flashinfer.single_decode_with_kv_cache(q[0, 0], k[0], v[0]),
         lambda q: flashinfer.single_prefill_with_kv_cache(q[0], k[0], v[0], return_lse=True)[1],
+        lambda q: flashinfer.merge_states(q, q[..., 0])[0],
     ]:
         expected = attend(q).clone()
         assert not expected.requires_grad
@@ -94,8 +97,9 @@ def test_each_library_s_default_scale_with_qv(device):
         Oracle(*joined, scale=128**-0.5).check_out(function(q, k, v, qv=qv))
 
 
-def test_one_split_makes_a_request_independent_of_its_batch(device):
+def test_one_split_makes_a_request_independent_of_its_batch(device, monkeypatch):
     """A long prompt beside it would otherwise change its tiles."""
+    monkeypatch.setattr(kiln, "attention", attention := Mock(wraps=kiln.attention))
     q = normal(601, 8, 64, device=device)
     pages, layout = in_pages(draw(device, 0, 2000)[1:], [2000, 900], 256)
 
@@ -108,6 +112,7 @@ def test_one_split_makes_a_request_independent_of_its_batch(device):
         return out[0], lse[:, 0]
 
     assert_same_bits(first_of([1]), first_of([1, 600]))
+    assert [call.kwargs["batch_invariant"] for call in attention.call_args_list] == [True, True]
 
 
 @pytest.mark.parametrize("is_prefill", [False, True])

@@ -180,8 +180,8 @@ def flash_forward(inputs, layout, **options):
 
 
 def test_one_split_makes_a_sequence_independent_of_its_batch(device):
-    q, k, v = draw(device, 1, 2000, batch=3, heads=(8, 2))
-    pages, layout = in_pages([k, v], [2000, 300, 1500], 256)
+    q, k, v = draw(device, 1, 6000, batch=3, heads=(4, 1), dtype=torch.float16)
+    pages, layout = in_pages([k, v], [2000, 6000, 6000], 256)
 
     def first_of(count):
         own = {name: x[:count] for name, x in layout.items()}

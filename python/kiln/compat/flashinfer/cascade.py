@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 import kiln
+from kiln._no_backward import no_backward
 
 
 def merge_state(v_a: Tensor, s_a: Tensor, v_b: Tensor, s_b: Tensor) -> tuple[Tensor, Tensor]:
@@ -25,6 +26,7 @@ def merge_state_in_place(
     s.copy_(merged_s if mask is None else merged_s.where(mask.bool()[:, None], s))
 
 
+@no_backward("flashinfer")
 def _merge(v: Tensor | Sequence[Tensor], s: Tensor | Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     out, lse = kiln.merge(v, s, base_2=True)
     return out, lse.mT.contiguous()
