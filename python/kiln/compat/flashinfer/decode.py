@@ -119,11 +119,10 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
         enable_pdl: bool | None = None,
         window_left: int | None = None,
         sinks: Tensor | None = None,
-        q_len_per_req: int | None = None,
+        q_len_per_req: int = 1,
     ) -> Result:
         """q is (B * q_len_per_req, H, D)."""
         self._planned()
-        q_len_per_req = q_len_per_req or len(q) // max(self._batch, 1) or 1
         if len(q) != self._batch * q_len_per_req:
             raise ValueError(f"q: expected {self._batch * q_len_per_req} queries, got {len(q)}")
         q = q.unflatten(0, (self._batch, q_len_per_req))
