@@ -161,6 +161,9 @@ def _may_trap(form, given):
 
 def _is_undefined(form, given, value):
     reals = [x for x in given.values() if torch.as_tensor(x).is_floating_point()]
+    if form == "x ** n" and reals and isinstance(n := given["n"], torch.Tensor):
+        # PyTorch's gradient takes n - 1 in the dtype of n, where the lowest integer wraps.
+        return not n.is_floating_point() and bool(((n < 0) & (n + -1 > 0)).any())
     if _divides(form) and value.is_floating_point() and "n" in given and "**" not in form:
         sizes = [torch.as_tensor(given[name], dtype=torch.float64).log2() for name in "xn"]
         spread = (sizes[0] - sizes[1]).abs()
