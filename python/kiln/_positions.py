@@ -10,8 +10,6 @@ from kiln._trace.ranges import bits_of
 from kiln._trace.values import BATCH, HEAD, KEY, QUERY
 from kiln._trace.writing import Extents
 
-# With any of these, the last query stands at the last key unless `top_left` says otherwise.
-_BY_POSITION = frozenset({"window", "chunk", "alibi_slopes"})
 _OF_CACHES = frozenset({"block_table", "page_indptr", "cache_batch_idx", "cache_leftpad", "qv"})
 _RAGGED = _OF_CACHES | {"cu_seqlens_q", "cu_seqlens_k", "seqused_q", "seqused_k"}
 _OVERHANG = 1024  # No tile reaches further past a sequence's ends.
@@ -51,14 +49,21 @@ class Positions:
         so those of tensors with as many tokens are taken to be equal if both sides have them.
         """
         options = self.options
-        if "top_left" in options or options.get("causal"):
-            return False
-        if not _BY_POSITION.isdisjoint(options) or not _OF_CACHES.isdisjoint(options):
+        if "top_left" in options or self._are_in_use() or not _OF_CACHES.isdisjoint(options):
             return False
         if "seqused_k" in options and (self.is_mixed or self.queries < self.keys):
             return False
         has_one_length = ("seqused_q" in options) != ("seqused_k" in options)
         return self.is_mixed or has_one_length or bool(self.queries != self.keys)
+
+    def _are_in_use(self) -> bool:
+        """Whether a built-in option reads them, and so has said where the queries stand."""
+        options = self.options
+        sides = options.get("window")
+        has_window = isinstance(sides, (tuple, list)) and any(x not in (None, -1) for x in sides)
+        return bool(
+            options.get("causal") or has_window or options.get("chunk") or "alibi_slopes" in options
+        )
 
     def _offset(self, name: str) -> int:
         offset: int = self.options.get(name, 0)

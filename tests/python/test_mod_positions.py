@@ -28,7 +28,7 @@ def test_what_leaves_the_choice_open():
     packed, layout = draw_packed("cpu", [2, 3], [4, 3])
     for inputs, options in [
         (dense, {}),
-        (dense, {"causal": False, "top_left": None, "query_offset": 8}),
+        (dense, {"causal": False, "top_left": None, "query_offset": 8, "window": (-1, None)}),
         (square, {"seqused_k": integers([4, 9], "cpu")}),
         (packed, layout),
     ]:
