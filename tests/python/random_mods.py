@@ -231,4 +231,5 @@ def answer(expression, names):
         4 * torch.stack([distance(plain[part], each[part]) for each in tries]).amax(0)
         for part in range(2)
     ]
-    return Answer(exact, errors[0], unit, plain[1], errors[1])
+    subnormal = torch.finfo(torch.float32).tiny * unit  # PyTorch may give zero for such a slope.
+    return Answer(exact, errors[0], unit, plain[1], errors[1] + subnormal)
