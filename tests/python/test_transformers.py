@@ -227,7 +227,17 @@ def test_other_keywords_are_refused_by_name(name):
     q, k, v = torch.randn(3, 1, 2, 40, 16)
     with pytest.raises(ValueError, match=f"^{name}: Kiln"):
         attend(q, k, v, None, **{name: torch.ones(1)})
-    assert_close(attend(q, k, v, None, **{name: None}), scaled_dot_product_attention(q, k, v))
+    assert_close(attend(q, k, v, None, **{name: None}), attend(q, k, v, None))
+
+
+@pytest.mark.parametrize("flag", [None, False, True])
+def test_a_layer_with_no_mask_is_causal_as_with_sdpa(flag):
+    layer, (q, k, v) = torch.nn.Module(), torch.randn(3, 1, 2, 40, 16)
+    if flag is not None:
+        layer.is_causal = flag
+    ours = compiled(_attention.attention_forward)
+    theirs = transformers.AttentionInterface()["sdpa"]
+    assert_close(*[each(layer, q, k, v, None, sliding_window=5)[0] for each in (ours, theirs)])
 
 
 def test_a_mask_reads_as_eager_attentions():
@@ -250,6 +260,12 @@ def test_a_model_may_change_its_mask(mode, calls):
             attend(q, k, v, mask), scaled_dot_product_attention(q, k, v, CAUSAL & (I != 3))
         )
     assert ["bias" in call.kwargs for call in calls] == [False, True]
+
+
+def test_a_mask_is_made_for_tokens_as_for_embeddings():
+    mask = create_causal_mask(small("llama").config, torch.zeros(1, 40, 1).long(), None, None)
+    q, k, v = torch.randn(3, 1, 2, 40, 16)
+    assert_close(attend(q, k, v, mask), scaled_dot_product_attention(q, k, v, CAUSAL))
 
 
 def test_a_mask_of_one_row_broadcasts():

@@ -13,7 +13,7 @@ from kiln.transformers._batching import window_of
 from kiln.transformers._documents import Packing
 from kiln.transformers._keywords import translate
 from kiln.transformers._masks import Mask, resolve
-from kiln.transformers._models import is_eager_only
+from kiln.transformers._models import is_causal
 from kiln.transformers._patterns import Pattern
 
 _attend: Callable[..., Any] = attention
@@ -35,7 +35,7 @@ def attention_forward(
         q = q.expand(k.shape[0], -1, -1, -1)
     rows = q.shape[:-1]
 
-    if given.get("write_index") is None:
+    if given.get("write_index") is None and given.get("block_table") is None:
         options |= _visibility(module, attention_mask, q, k, given, options.get("bias"))
     elif attention_mask is not None or "bias" in options:
         raise ValueError(
@@ -95,9 +95,8 @@ def _visibility(
 def _flags(
     module: torch.nn.Module, given: dict[str, Any], window: int | tuple[int, int] | None
 ) -> dict[str, Any]:
-    if (causal := given.get("is_causal")) is None:
-        causal = getattr(module, "is_causal", False) and not is_eager_only(type(module).__module__)
-    options: dict[str, Any] = {"causal": bool(causal)}
+    causal = given.get("is_causal")
+    options: dict[str, Any] = {"causal": is_causal(module) if causal is None else bool(causal)}
     if window is not None:
         options["window"] = (window - 1, window - 1) if isinstance(window, int) else window
     return options
@@ -105,7 +104,8 @@ def _flags(
 
 def _append_to_pages(key: Tensor, value: Tensor, given: dict[str, Any]) -> dict[str, Any]:
     """Continuous batching decodes one token of each request, and leaves the pages to us."""
-    if given["states_to_cache"][0] is not key or given["states_to_cache"][1] is not value:
+    cached_key, cached_value = given.get("states_to_cache", (key, value))
+    if cached_key is not key or cached_value is not value:
         raise ValueError(
             "block_table: this model changes its keys or values after it caches them; "
             "give ContinuousBatchingConfig max_blocks_per_request=0"

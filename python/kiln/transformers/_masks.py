@@ -60,6 +60,8 @@ def make_mask(
     dtype: torch.dtype = torch.float32, device: torch.device | str = "cpu", **arguments: Any
 ) -> Mask:
     """What transformers calls for each kind of layer, once in a forward pass."""
+    if not dtype.is_floating_point:  # Some models ask with their tokens in place of embeddings.
+        dtype = torch.float32
     return _unwritten(Pattern(device=device, **arguments), dtype, device)
 
 
@@ -82,5 +84,7 @@ def _unwritten(pattern: Pattern, dtype: torch.dtype, device: torch.device | str)
 def _elements(mask: Mask) -> Tensor:
     if mask.written is None:
         with torch.inference_mode(False):  # So that it counts changes.
-            mask.written = mask.pattern.write(mask.dtype).to(mask.device)
+            elements = mask.pattern.write(mask.dtype)
+            assert elements is not None
+            mask.written = elements.to(mask.device)
     return mask.written

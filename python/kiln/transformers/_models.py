@@ -27,8 +27,19 @@ def admit_to_tables_of_layers(name: str) -> None:
     model.__init__ = initialize_and_admit
 
 
-@torch.compiler.assume_constant_result
-def is_eager_only(module: str) -> bool:
+def is_causal(layer: torch.nn.Module) -> bool:
+    """For a layer that is given no mask.
+
+    One that does not say is causal, as with "sdpa", unless it is transformers' own: those all
+    run with eager attention too, which hides nothing without a mask.
+    """
+    module = type(layer).__module__
+    flag = getattr(layer, "is_causal", not module.startswith("transformers."))
+    return bool(flag) and not _is_eager_only(module)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_eager_only(module: str) -> bool:
     """Whether a Python module has models, but none that declares another implementation.
 
     Eager attention never reads a layer's `is_causal`, so in such a module it may be wrong.

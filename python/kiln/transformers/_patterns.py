@@ -39,9 +39,9 @@ class Pattern:
         self.may_be_packed = is_one_stack and attention_mask is None
         self._known: dict[torch.device, tuple[Packing, dict[str, Any]]] = {}
 
-    def write(self, dtype: torch.dtype, may_skip: bool = False) -> Any:
+    def write(self, dtype: torch.dtype, may_skip: bool = False) -> Tensor | None:
         """Eager attention's mask. With `may_skip`, that is None if it has nothing to hide."""
-        return _eager_mask(
+        mask: Tensor | None = _eager_mask(
             batch_size=self.shape[0],
             q_length=self.shape[2],
             kv_length=self.shape[3],
@@ -52,6 +52,7 @@ class Pattern:
             dtype=dtype,
             **(self.others if may_skip else {**self.others, "allow_is_bidirectional_skip": False}),
         )
+        return mask
 
     def options(self, device: torch.device, packing: Packing) -> dict[str, Any]:
         """The layers on one device share a trace, and a copy of the tensors that it reads."""
