@@ -10,6 +10,7 @@ from transformers import AttentionInterface
 
 LENGTHS = 12, 7
 DOCUMENTS = 8, 1, 7
+GREEDY = {"max_new_tokens": 3, "do_sample": False, "eos_token_id": -1}
 
 
 def tokens(*shape):
@@ -94,6 +95,8 @@ def padded(used):
     def run(model):
         given = inputs(model, used)
         assert "attention_mask" in given
+        if canvas := getattr(model.config, "canvas_length", 0):  # A decoder that reads the prompt.
+            given["decoder_attention_mask"] = torch.nn.functional.pad(used, (0, canvas), value=True)
         return outputs(model(**given), used)
 
     return run
@@ -143,9 +146,8 @@ def cached(kind):
 
 
 def continuous(model):
-    """`generate_batch`. Its eager attention drops softcap, so that only shows that it can run."""
     prompts = [tokens(n).tolist() for n in LENGTHS]
-    greedy = transformers.GenerationConfig(max_new_tokens=3, do_sample=False, eos_token_id=-1)
+    greedy = transformers.GenerationConfig(**GREEDY)
     engine = transformers.ContinuousBatchingConfig(
         num_blocks=16, max_batch_tokens=16, return_logprobs=True
     )
@@ -164,10 +166,14 @@ def continuous(model):
     if errors:
         raise errors[0]
     assert [len(x.logprobs) for x in results.values()] == [3, 3]
-    if model.config._attn_implementation == "kiln":
-        return [torch.tensor(x.logprobs) for x in results.values()]
-    greedy.update(return_dict_in_generate=True, output_logits=True)
-    steps = [model.generate(torch.tensor([x]), greedy).logits for x in prompts]
+    return [torch.tensor(x.logprobs) for x in results.values()]
+
+
+def one_by_one(model):
+    """What `continuous` gives, from `generate`."""
+    prompts = [tokens(1, n) for n in LENGTHS]
+    options = GREEDY | {"return_dict_in_generate": True, "output_logits": True}
+    steps = [model.generate(x, transformers.GenerationConfig(**options)).logits for x in prompts]
     return [torch.cat(logits).log_softmax(1).amax(1) for logits in steps]
 
 

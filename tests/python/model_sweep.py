@@ -24,7 +24,7 @@ import torch
 from transformers import AttentionInterface
 
 import kiln.transformers
-from model_cases import CASES, documents_kept_apart
+from model_cases import CASES, documents_kept_apart, one_by_one
 from tiny_models import MODEL_TYPES, tiny_model
 
 TOLERANCE = 1e-3  # Of the largest value of an output. Rounding is below 1e-4 in nearly all types.
@@ -47,9 +47,9 @@ def watching_kiln():
 
 
 @torch.no_grad()
-def run(case, model):
+def run(function, model):
     torch.manual_seed(1)
-    return CASES[case](model)
+    return function(model)
 
 
 def error_of(ours, theirs):
@@ -80,21 +80,23 @@ def is_refusal(error):
 def compare(case, model, eager):
     """A verdict, and its cause or error."""
     try:
-        theirs = run(case, eager)
+        theirs = run(CASES[case], eager)
         assert any(x.isfinite().any() for x in theirs)
     except Exception as error:
         return "not built", describe(error)
     try:
         with watching_kiln() as calls:
-            ours = run(case, model)
+            ours = run(CASES[case], model)
     except Exception as error:
         return ("refused", str(error)) if is_refusal(error) else ("crashed", describe(error))
     error = error_of(ours, theirs)
     if case in ("positions", "offsets"):  # Offsets must part the documents, and positions may.
         with documents_kept_apart():
-            apart = error_of(ours, run(case, eager))
+            apart = error_of(ours, run(CASES[case], eager))
         has_offsets = any(x.get("cu_seq_lens_q") is not None for x in calls)
         error = apart if has_offsets else min(error, apart)
+    elif case == "continuous" and error > TOLERANCE:  # The engine's eager attention has no softcap.
+        error = error_of(ours, run(one_by_one, eager))
     return "wrong" if error > TOLERANCE else "equal" if calls else "own attention", error
 
 
