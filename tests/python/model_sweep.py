@@ -27,7 +27,7 @@ import kiln.transformers
 from model_cases import CASES, documents_kept_apart, one_by_one
 from tiny_models import MODEL_TYPES, tiny_model
 
-TOLERANCE = 1e-3  # Of the largest value of an output. Rounding is below 1e-4 in nearly all types.
+TOLERANCE = 1e-3  # Of the largest value of an output. Rounding explains up to 1e-5.
 SECONDS = 240
 # From the best to the worst. A type's verdict is the worst of its cases'.
 VERDICTS = "not built", "own attention", "equal", "refused", "crashed", "wrong"

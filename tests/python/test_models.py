@@ -4,6 +4,7 @@ import random
 
 import pytest
 import torch
+import transformers
 from transformers import AttentionMaskInterface
 from transformers.masking_utils import bidirectional_mask_function, causal_mask_function
 
@@ -60,6 +61,24 @@ def test_refused_models(model_type):
 @pytest.mark.parametrize("model_type", OWN_ATTENTION)
 def test_models_that_compute_attention_themselves(model_type):
     assert verdicts(model_type, ["left", "dynamic"]) == {"own attention"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("BarkSemanticModel", "Data2VecVisionModel", "DeepseekOcr2VisionModel", "GitModel"),
+        *("SamModel", "SamHQModel", "SuperGlueForKeypointMatching"),
+    ],
+)
+def test_models_with_a_table_of_layers_load_their_eager_ones(name):
+    kind = getattr(transformers, name)
+
+    def layers(implementation):
+        with torch.device("meta"):
+            model = kind._from_config(kind.config_class(), attn_implementation=implementation)
+        return [type(layer) for layer in model.modules()]
+
+    assert layers("kiln") == layers("eager")
 
 
 def test_a_sample():
