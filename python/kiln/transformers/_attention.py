@@ -29,8 +29,9 @@ def attention_forward(
 ) -> tuple[Tensor, None]:
     """Takes (B, heads, tokens, width), and returns (B, tokens, heads, width)."""
     options = translate(given, has_mask=attention_mask is not None)
-    # Layers that are kept in float32, as in PEFT, leave q and k wider than v.
-    q, k, v = (x.transpose(1, 2).to(value.dtype) for x in (query, key, value))
+    q, k, v = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
+    if not q.dtype == k.dtype == v.dtype:  # Layers kept in float32, as in PEFT, widen q and k.
+        q, k = q.to(v.dtype), k.to(v.dtype)
     if q.shape[0] != k.shape[0]:  # Some models have one set of learned queries for a whole batch.
         q = q.expand(k.shape[0], -1, -1, -1)
     rows = q.shape[:-1]
@@ -53,7 +54,8 @@ def attention_forward(
         q, k, v = (x.flatten(0, 1) for x in (q, k, v))
 
     if (sinks := given.get("sinks")) is None:
-        return _attend(q, k, v, **options).view(*rows, v.shape[-1]), None
+        out = _attend(q, k, v, **options)
+        return out if out.shape[:-1] == rows else out.view(*rows, v.shape[-1]), None
     # A sink for each query takes its share of that query's weights, and so scales its output.
     out, lse = _attend(q, k, v, return_lse=True, **options)
     share = (lse.transpose(-1, -2).reshape(*rows, 1) - sinks.transpose(1, 2)).sigmoid()
@@ -69,7 +71,8 @@ def _visibility(
     bias: Tensor | None,
 ) -> dict[str, Any]:
     """The options that say which keys each query sees. A mask overrules the layer's flags."""
-    shape = q.shape[0], 1, q.shape[1], k.shape[1]
+    batch, queries, _, _ = q.shape
+    shape = batch, 1, queries, k.shape[1]
     mask = resolve(attention_mask, shape) if isinstance(attention_mask, Mask) else attention_mask
     has_positions = isinstance(attention_mask, Mask) and attention_mask.pattern.may_be_packed
     packing = Packing.of(given, has_positions, may_flatten=bias is None)
@@ -81,7 +84,7 @@ def _visibility(
         if attention_mask is None and packing.may_flatten:
             return _flags(module, given, given.get("sliding_window")) | packing.layout()
         options = {"mask_mod": documents.mask_mod, "top_left": True}
-    if attention_mask is None and shape[2] > 1:  # As in transformers' call of PyTorch's attention.
+    if attention_mask is None and queries > 1:  # As in transformers' call of PyTorch's attention.
         return options | _flags(module, given, None) | {"top_left": True}
     if mask is None:
         return options
