@@ -31,6 +31,13 @@ static void skipMaskedWork(OpPassManager &kernels, bool byWarpgroup) {
   tidy(kernels);
 }
 
+static void fitDotsToTensorCores(OpPassManager &kernels, int f32Depth) {
+  kernels.addPass(createSliceDots({.f32Depth = f32Depth}));
+  kernels.addPass(createCanonicalizerPass()); // A loop of one slice is no loop.
+  kernels.addPass(createSplitF32Dots());
+  tidy(kernels); // Dots that share an operand split it once.
+}
+
 static void saveIndexWork(OpPassManager &kernels) {
   kernels.addPass(createBypassGathers());
   kernels.addPass(createFactorBitMasks());
@@ -54,6 +61,7 @@ static void convertLanesToLLVM(OpPassManager &pm) {
 
 static void lowerForHopper(OpPassManager &pm) {
   OpPassManager &kernels = pm.nest<func::FuncOp>();
+  fitDotsToTensorCores(kernels, 64);
   saveIndexWork(kernels);
   kernels.addPass(hopper::createFeedDots());
   kernels.addPass(hopper::createUseBulkStores());
@@ -76,6 +84,7 @@ static void lowerForHopper(OpPassManager &pm) {
 
 static void lowerForLockstep(OpPassManager &pm) {
   OpPassManager &kernels = pm.nest<func::FuncOp>();
+  fitDotsToTensorCores(kernels, 32); // They have less shared memory.
   saveIndexWork(kernels);
   kernels.addPass(lockstep::createFeedDots());
   layOut(kernels);

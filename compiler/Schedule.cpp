@@ -56,9 +56,12 @@ public:
       return setCount(key, value, pipe::kTicketLeadAttr, 0, kMaxCount);
     if (key == "head_start")
       return setCount(key, value, pipe::kHeadStartAttr, 0, kMaxCount);
-    return refuse(key) << "is not one of warpgroups, split_columns, producer_registers, rings, "
-                          "in_registers, read_once, dot_stages, turns, head_start, strided_tickets "
-                          "and ticket_lead";
+    if (key == "slice_depth")
+      return setCount(key, value, pipe::kSliceDepthAttr, 1, kMaxCount);
+    return refuse(key)
+           << "is not one of warpgroups, split_columns, producer_registers, rings, "
+              "in_registers, read_once, dot_stages, turns, head_start, strided_tickets, "
+              "ticket_lead and slice_depth";
   }
 
 private:

@@ -32,8 +32,6 @@ LogicalResult checkFits(tile::DotOp dot, func::FuncOp kernel) {
     return emitError(dot.getLoc(), "on ") << Target::of(kernel).name << " a dot ";
   };
   RankedTensorType lhs = dot.getLhs().getType();
-  if (lhs.getElementTypeBitWidth() > 16)
-    return refuse() << "multiplies f16, bf16 or fp8; convert its operands with .to()";
   int rows = warpgroupsOf(kernel) * kWarpgroupRows, depth = hardware.depthStep(bytesOf(lhs));
   if (lhs.getDimSize(0) % rows != 0 || lhs.getDimSize(1) % depth != 0)
     return refuse() << "on " << warpgroupsOf(kernel)

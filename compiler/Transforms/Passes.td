@@ -33,6 +33,27 @@ def BoundMaskedLoops : KernelPass<"bound-masked-loops"> {
                         "Let each warpgroup start later, where the promise is by row">];
 }
 
+def SliceDots : KernelPass<"slice-dots"> {
+  let summary = "Load a dot's operands beside it, a slice of its depth at a time";
+  let description = [{
+    A dot then needs the same registers and shared memory however deep it is. This applies where both
+    operands come from memory: to dots in f32, whose terms take much room, and to all under the
+    schedule's `slice_depth`.
+  }];
+  let options = [Option<"f32Depth", "f32-depth", "int", "64", "The deepest slice in f32">];
+}
+
+def SplitF32Dots : KernelPass<"split-f32-dots"> {
+  let summary = "Multiply f32 on tensor cores that take 16 bits, to the accuracy of f32";
+  let description = [{
+    Each operand is the sum of three terms in bf16. Of their nine products, the six that reach 2^-16
+    of the largest are computed.
+
+    Such a kernel also gets a `tanh` with all its bits, where the hardware's has 11.
+  }];
+  let dependentDialects = ["::mlir::math::MathDialect"];
+}
+
 def BypassGathers : KernelPass<"bypass-gathers"> {
   let summary = "Branch over a gather in the iterations where all its elements have one place";
   let description = [{

@@ -15,6 +15,7 @@ namespace kiln::hopper {
 namespace {
 
 constexpr int kControlBytes = 1024; ///< Set aside for barriers, and for a mailbox with them.
+constexpr int kVectorAlignment = 16;
 constexpr int kDeepestRing = 4;
 constexpr int kChannelBytes = 2 * kBarrierBytes; ///< "Full" and "empty", for each slot.
 
@@ -23,8 +24,12 @@ struct Claim {
   Operation *owner;
   int unitBytes, units, most;
 
+  /// TMA and wgmma never touch a vector's ring, so it need not start where a swizzle does.
+  bool isVector() const { return isa<RingOp>(owner) && tileOf(owner->getResult(0)).getRank() == 1; }
+
   int bytes() const {
-    return static_cast<int>(llvm::alignTo(int64_t{unitBytes} * units, kSharedAlignment));
+    int alignment = isVector() ? kVectorAlignment : kSharedAlignment;
+    return static_cast<int>(llvm::alignTo(int64_t{unitBytes} * units, alignment));
   }
 };
 
@@ -55,6 +60,7 @@ public:
     if (!passing.empty())
       claims.push_back(*llvm::max_element(
           passing, [](const Claim &a, const Claim &b) { return a.bytes() < b.bytes(); }));
+    std::ranges::stable_partition(claims, std::not_fn(&Claim::isVector));
   }
 
   LogicalResult run() {
@@ -101,11 +107,13 @@ private:
             store.setOffset(offset);
             store.setColumns(claim.units * SharedFormat(store.getValue().getType()).panelColumns());
           })
-          .Case([&](ShareOp share) { share.setOffset(offset); });
+          .Case([&](ShareOp share) {
+            share.setOffset(offset);
+            for (const Claim &other : isPassing(share) ? ArrayRef(passing) : ArrayRef<Claim>())
+              cast<ShareOp>(other.owner).setOffset(offset);
+          });
       offset += claim.bytes();
     }
-    for (const Claim &claim : passing)
-      cast<ShareOp>(claim.owner).setOffset(offset - claims.back().bytes());
     return offset;
   }
 

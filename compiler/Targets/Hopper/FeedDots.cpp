@@ -16,8 +16,6 @@ namespace {
 LogicalResult checkFitsWgmma(tile::DotOp dot, Split split) {
   auto refuse = [&] { return emitError(dot.getLoc(), "on sm_90a a dot "); };
   RankedTensorType lhs = dot.getLhs().getType();
-  if (lhs.getElementTypeBitWidth() > 16)
-    return refuse() << "multiplies f16, bf16 or fp8; convert its operands with .to()";
   if (tile::isFp8(lhs) && split.across > 1)
     return refuse() << "in fp8 cannot be split by columns";
   if (!isWholeOperands(lhs, split))
