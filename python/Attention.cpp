@@ -29,7 +29,7 @@ public:
     KILN_READ(dropout), KILN_READ(min_seqlen_q), KILN_READ(mask_kind), KILN_READ(bias_dtype);
     KILN_READ(has_seqused_q), KILN_READ(has_seqused_k), KILN_READ(has_last_page_len);
     KILN_READ(has_offsets), KILN_READ(has_alibi_slopes), KILN_READ(has_sinks);
-    KILN_READ(has_statistics), KILN_READ(has_remainder), KILN_READ(accepts_rounding);
+    KILN_READ(has_statistics), KILN_READ(has_remainder), KILN_READ(has_score_shift);
     KILN_READ(out_dtype), KILN_READ(has_out_scale), KILN_READ(descale_blocks.q);
     KILN_READ(descale_blocks.k), KILN_READ(descale_blocks.v);
     KILN_READ(splits), KILN_READ(split_keys), KILN_READ(few_rows), KILN_READ(kv_dtype);
@@ -91,7 +91,8 @@ constexpr auto kForwardFields =
                                                KILN_FIELD(kv_num_blocks),
                                                KILN_FIELD(kv_indices),
                                                KILN_FIELD(full_kv_num_blocks),
-                                               KILN_FIELD(full_kv_indices)});
+                                               KILN_FIELD(full_kv_indices),
+                                               KILN_FIELD(score_shift)});
 #undef KILN_FIELD
 
 #define KILN_FIELD(name) {#name, &kiln_backward_arguments::name}
@@ -100,7 +101,13 @@ constexpr auto kBackwardFields = std::to_array<Field<kiln_backward_arguments>>(
      KILN_FIELD(k_gradient), KILN_FIELD(v_gradient), KILN_FIELD(bias_gradient),
      KILN_FIELD(sinks_gradient), KILN_FIELD(row_terms), KILN_FIELD(out_gradient_descale),
      KILN_FIELD(q_num_blocks), KILN_FIELD(q_indices), KILN_FIELD(full_q_num_blocks),
-     KILN_FIELD(full_q_indices)});
+     KILN_FIELD(full_q_indices), KILN_FIELD(key_centres)});
+#undef KILN_FIELD
+
+#define KILN_FIELD(name) {#name, &kiln_narrow_arguments::name}
+constexpr auto kNarrowFields = std::to_array<Field<kiln_narrow_arguments>>(
+    {KILN_FIELD(q), KILN_FIELD(k), KILN_FIELD(v), KILN_FIELD(q_descale), KILN_FIELD(k_descale),
+     KILN_FIELD(v_descale), KILN_FIELD(key_centres), KILN_FIELD(score_shift)});
 #undef KILN_FIELD
 
 /// Those of one run, forward or backward. They come before its plan, which depends on their
@@ -198,7 +205,7 @@ private:
 class BackwardPlan {
 public:
   BackwardPlan(const nb::dict &fields, uint32_t gradients, bool deterministic, int incomingDtype,
-               int32_t incomingBlock) {
+               int32_t incomingBlock, bool hasKeyCentres) {
     const Options forward(fields);
     device = forward.get()->device;
     const kiln_backward_options options{sizeof options,
@@ -206,7 +213,8 @@ public:
                                         gradients,
                                         deterministic,
                                         static_cast<kiln_dtype>(incomingDtype),
-                                        incomingBlock};
+                                        incomingBlock,
+                                        hasKeyCentres};
     plan = create(kiln_backward_plan_destroy, kiln_backward_plan_create, &options);
   }
 
@@ -221,6 +229,24 @@ public:
 private:
   kiln_device device;
   Owned<kiln_backward_plan> plan{nullptr, nullptr};
+};
+
+class NarrowPlan {
+public:
+  explicit NarrowPlan(const nb::dict &fields)
+      : plan(create(kiln_narrow_plan_destroy, kiln_narrow_plan_create, Options(fields).get())) {}
+
+  size_t workspaceBytes() const { return kiln_narrow_plan_workspace_bytes(plan.get()); }
+
+  void run(const Arguments &given, const nb::dict &results, uintptr_t stream,
+           uintptr_t workspace) const {
+    checkEarlierCalls(given.forward.q->device);
+    runWith(kiln_narrow_plan_run, plan.get(), kNarrowFields, results,
+            launchOptions(stream, workspace, workspaceBytes()), {.attention = &given.forward});
+  }
+
+private:
+  Owned<kiln_narrow_plan> plan;
 };
 
 class DropoutPlan {
@@ -278,6 +304,7 @@ void defineAttention(nb::module_ &module) {
                                         {"given", KILN_BLOCK_MASK_GIVEN},
                                         {"built", KILN_BLOCK_MASK_BUILT}});
   module.attr("MASK_BLOCK") = KILN_MASK_BLOCK;
+  module.attr("NARROW_BLOCK") = KILN_NARROW_BLOCK;
   module.attr("GRADIENTS") = numbers({{"q", KILN_GRADIENT_Q},
                                       {"k", KILN_GRADIENT_K},
                                       {"v", KILN_GRADIENT_V},
@@ -300,7 +327,9 @@ void defineAttention(nb::module_ &module) {
       .def("run", &Plan::run)
       .def("run_at", &Plan::runAt)
       .def("fp8_report", &Plan::fp8Report);
-  definePlan<BackwardPlan, const nb::dict &, uint32_t, bool, int, int32_t>(module, "BackwardPlan");
+  definePlan<BackwardPlan, const nb::dict &, uint32_t, bool, int, int32_t, bool>(module,
+                                                                                 "BackwardPlan");
+  definePlan<NarrowPlan, const nb::dict &>(module, "NarrowPlan");
   definePlan<DropoutPlan, int32_t, int, float>(module, "DropoutPlan");
 }
 

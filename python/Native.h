@@ -127,11 +127,12 @@ bool place(auto &arguments, const auto &fields, std::string_view name, const kil
   return field != fields.end() && (arguments.*field->member = tensor);
 }
 
-/// Runs a plan whose arguments are all tensors.
+/// Runs a plan on `arguments`, with these tensors put among them.
 template <typename Struct, size_t count>
 void runWith(auto function, const auto *plan, const std::array<Field<Struct>, count> &fields,
-             const nb::dict &descriptions, const kiln_launch_options &options) {
-  Struct arguments{.struct_size = sizeof(Struct)};
+             const nb::dict &descriptions, const kiln_launch_options &options,
+             Struct arguments = {}) {
+  arguments.struct_size = sizeof(Struct);
   std::array<kiln_tensor, count> tensors;
   size_t used = 0;
   for (const auto &[key, description] : descriptions) {

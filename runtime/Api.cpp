@@ -8,6 +8,8 @@
 #include "runtime/Attention/Append.h"
 #include "runtime/Attention/Dropout.h"
 #include "runtime/Attention/Merge.h"
+#include "runtime/Attention/Migration.h"
+#include "runtime/Attention/Narrow.h"
 #include "runtime/Attention/Quantize.h"
 #include "runtime/Attention/Training.h"
 #include "runtime/Compiler.h"
@@ -32,6 +34,10 @@ struct kiln_dropout_plan : kiln::attention::DropoutPlan {
 
 struct kiln_quantize_plan : kiln::attention::QuantizePlan {
   using QuantizePlan::QuantizePlan;
+};
+
+struct kiln_narrow_plan : kiln::attention::NarrowPlan {
+  using NarrowPlan::NarrowPlan;
 };
 
 struct kiln_fp8_training_plan : kiln::attention::TrainingPlan {
@@ -93,17 +99,34 @@ kiln_status create(T **result, const char *name, Make make) {
   });
 }
 
-/// A program built with a later header may pass a longer struct, if it leaves the new fields zero.
+/// The size that each struct had when it was first released.
 template <typename T>
-const T &sized(const T *options, const char *name) {
-  const size_t size = nonNull(options, name)->struct_size;
+constexpr size_t kFirstSize = sizeof(T);
+template <>
+constexpr size_t kFirstSize<kiln_plan_options> = offsetof(kiln_plan_options, has_score_shift);
+template <>
+constexpr size_t kFirstSize<kiln_plan_arguments> = offsetof(kiln_plan_arguments, score_shift);
+template <>
+constexpr size_t kFirstSize<kiln_backward_options> =
+    offsetof(kiln_backward_options, has_key_centres);
+template <>
+constexpr size_t kFirstSize<kiln_backward_arguments> =
+    offsetof(kiln_backward_arguments, key_centres);
+
+/// A program built with an earlier header passes a shorter struct, whose missing fields are zero.
+/// One built with a later header may pass a longer one, if it leaves the new fields zero.
+template <typename T>
+T sized(const T *given, const char *name) {
+  const size_t size = nonNull(given, name)->struct_size, known = std::min(size, sizeof(T));
   constexpr size_t kLargestPlausible = 4096;
-  if (size < sizeof(T) || size > kLargestPlausible)
+  if (size < kFirstSize<T> || size > kLargestPlausible)
     refuse("{}: struct_size must be the struct's size, {}, but is {}", name, sizeof(T), size);
-  const auto unknown = std::span(reinterpret_cast<const char *>(options), size).subspan(sizeof(T));
+  const auto unknown = std::span(reinterpret_cast<const char *>(given), size).subspan(known);
   if (std::ranges::any_of(unknown, [](char byte) { return byte != 0; }))
     refuse("{}: a field is set that Kiln {} does not have", name, kiln_version());
-  return *options;
+  T whole{};
+  std::memcpy(&whole, given, known);
+  return whole;
 }
 
 kiln_launch_options launchOptions(const kiln_launch_options *options) {
@@ -257,7 +280,7 @@ kiln_status kiln_plan_run(const kiln_plan *plan, const kiln_plan_arguments *argu
 kiln_status kiln_backward_plan_create(const kiln_backward_options *options,
                                       kiln_backward_plan **plan) {
   return create(plan, "plan", [&] {
-    const kiln_backward_options &backward = sized(options, "options");
+    const kiln_backward_options backward = sized(options, "options");
     return new kiln_backward_plan(attention::Recipe(sized(backward.forward, "forward")), backward);
   });
 }
@@ -277,7 +300,7 @@ kiln_status kiln_backward_plan_run(const kiln_backward_plan *plan,
                                    const kiln_backward_arguments *arguments,
                                    const kiln_launch_options *options) {
   return guard([&] {
-    const kiln_backward_arguments &backward = sized(arguments, "arguments");
+    const kiln_backward_arguments backward = sized(arguments, "arguments");
     nonNull(plan, "plan")
         ->run(sized(backward.forward, "forward"), backward, launchOptions(options));
   });
@@ -319,6 +342,28 @@ kiln_status kiln_quantize_plan_run(const kiln_quantize_plan *plan,
                                    const kiln_launch_options *options) {
   return guard(
       [&] { nonNull(plan, "plan")->run(sized(arguments, "arguments"), launchOptions(options)); });
+}
+
+kiln_status kiln_narrow_plan_create(const kiln_plan_options *attention, kiln_narrow_plan **plan) {
+  return create(plan, "plan", [&] {
+    return new kiln_narrow_plan(attention::Recipe(sized(attention, "attention")));
+  });
+}
+
+void kiln_narrow_plan_destroy(kiln_narrow_plan *plan) { delete plan; }
+
+size_t kiln_narrow_plan_workspace_bytes(const kiln_narrow_plan *plan) {
+  return kiln_narrow_plan::workspaceBytes();
+}
+
+kiln_status kiln_narrow_plan_run(const kiln_narrow_plan *plan,
+                                 const kiln_narrow_arguments *arguments,
+                                 const kiln_launch_options *options) {
+  return guard([&] {
+    const kiln_narrow_arguments narrow = sized(arguments, "arguments");
+    nonNull(plan, "plan")
+        ->run(sized(narrow.attention, "attention"), narrow, launchOptions(options));
+  });
 }
 
 kiln_status kiln_fp8_training_plan_create(const kiln_fp8_training_options *options,
@@ -404,9 +449,11 @@ kiln_status kiln_bundle_add(const char *folder, const char *variant, const char 
     const Json sources = given.value("sources", Json::object());
     if (!sources.is_object() || !std::ranges::all_of(sources, std::mem_fn(&Json::is_string)))
       refuse(R"(variant: its "sources" must be an object of texts)");
-    return new kiln_image(attention::addModuleToBundle(
-        {given["module"], given["constants"], sources},
-        targetNamed(nonNull(target, "target"), "target").name, nonNull(folder, "folder")));
+    const std::string_view name = targetNamed(nonNull(target, "target"), "target").name;
+    std::vector<kiln_image> added;
+    for (const auto &each : attention::successorsOf({given["module"], given["constants"], sources}))
+      added.push_back(attention::addModuleToBundle(each, name, nonNull(folder, "folder")));
+    return new kiln_image(added.front());
   });
 }
 

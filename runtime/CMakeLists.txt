@@ -16,8 +16,8 @@ add_library(kiln-runtime OBJECT
   Log.cpp MemoryFile.cpp Nvrtc.cpp Overlap.cpp Process.cpp Settings.cpp Targets.cpp
   Attention/Append.cpp Attention/Backward.cpp Attention/BlockMask.cpp Attention/Checks.cpp
   Attention/Descales.cpp Attention/Dropout.cpp Attention/Forward.cpp Attention/Limits.cpp
-  Attention/Merge.cpp Attention/Modules.cpp Attention/Operands.cpp Attention/Quantize.cpp
-  Attention/Recipe.cpp Attention/Splitter.cpp Attention/Stage.cpp Attention/Status.cpp
+  Attention/Merge.cpp Attention/Migration.cpp Attention/Modules.cpp Attention/Narrow.cpp
+  Attention/Operands.cpp Attention/Quantize.cpp Attention/Recipe.cpp Attention/Splitter.cpp Attention/Stage.cpp Attention/Status.cpp
   Attention/Tensors.cpp Attention/Training.cpp
   CPU/CpuDevice.cpp CPU/ThreadPool.cpp
   CUDA/Contexts.cpp CUDA/CudaDevice.cpp CUDA/Driver.cpp CUDA/Library.cpp CUDA/TensorMaps.cpp

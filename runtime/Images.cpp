@@ -50,8 +50,10 @@ kiln_image obtain(const Request &request, const std::string &name, auto find, au
            "{} is not loaded yet, and planning is frozen; make the same call once beforehand",
            request.module);
     slot->entry = find(image.origin);
+    // Only a kernel's author can act on these.
+    const LogLevel level = request.variant.is_null() ? LogLevel::Warning : LogLevel::Info;
     for (const std::string &warning : slot->entry->image.warnings)
-      log(LogLevel::Warning, fmt::format("{}: {}", slot->entry->name, warning));
+      log(level, fmt::format("{}: {}", slot->entry->name, warning));
   }
   checkTableNames(request.table, slot->entry->image);
   image.entry = {slot, &*slot->entry};

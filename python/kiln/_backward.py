@@ -1,5 +1,6 @@
 """The backward pass, with no autograd."""
 
+import warnings
 from collections.abc import Collection, Mapping
 from typing import NamedTuple, Unpack
 
@@ -9,10 +10,10 @@ from torch.autograd.graph import increment_version
 
 from kiln._block_mask import provide_block_mask
 from kiln._mods import expand_mods, learning
-from kiln._native import GRADIENTS
+from kiln._native import GRADIENTS, NARROW_BLOCK
 from kiln._options import Options, factors, float_dtype
 from kiln._plans import backward_plan
-from kiln._precision import BLOCK, narrow, quantize_as, rotate_back
+from kiln._precision import narrow, quantize_as, rotate_back, rotated
 from kiln._problem import Problem
 from kiln._tensors import FP8_CODES, current_stream, describe, expect_tensor, workspace_beside
 
@@ -84,7 +85,8 @@ def attention_backward(
             raise ValueError("out_gradient_descale: it is for an out_gradient in fp8")
         others["out_gradient_descale"] = factors("out_gradient_descale", out_gradient_descale)
 
-    gradients, delta = differentiate(problem, others, wanted, given, options.get("kv_layout"))
+    layout = options.get("kv_layout")
+    gradients, delta = differentiate(problem, others, wanted, given, layout, has_all_keys=False)
     increment_version(list(given.values()))
     if "sinks" in gradients:
         gradients["sinks"] = gradients["sinks"].to(options["sinks"])
@@ -97,6 +99,7 @@ def differentiate(
     wanted: Collection[str],
     places: dict[str, Tensor],
     kv_layout: str | None,
+    has_all_keys: bool = True,
 ) -> tuple[dict[str, Tensor], Tensor]:
     """As `run_backward`, but in the caller's precision and layout, and into any `places` given."""
 
@@ -107,7 +110,7 @@ def differentiate(
     others |= {f"{name}_gradient": swapped(name, x) for name, x in places.items()}
     rotated_from = problem.tensors["q"].shape[-1] if "precision" in problem.settings else None
     narrow(problem)
-    gradients, delta = run_backward(problem, others, wanted, rotated_from)
+    gradients, delta = run_backward(problem, others, wanted, rotated_from, has_all_keys)
     return {name: swapped(name, x) for name, x in gradients.items()} | places, delta
 
 
@@ -140,16 +143,17 @@ def check_recorded(problem: Problem, wanted: Collection[str]) -> None:
 
 
 def new_remainder(q: Tensor, v: Tensor, options: Mapping[str, object]) -> Tensor | None:
-    """Room for what rounding takes from out, if the backward pass needs that.
-
-    With no dropout, a row that has one key repeats its value, and loses nothing to rounding.
-    """
-    needed = options.get("dropout") and q.element_size() == 2 and not options.get("precision")
+    """Room for what rounding to 16 bits takes from out, which the backward pass needs."""
+    needed = q.element_size() == 2 and not options.get("precision")
     return q.new_empty(*q.shape[:-1], v.shape[-1]) if needed else None
 
 
 def run_backward(
-    problem: Problem, others: dict[str, Tensor], wanted: Collection[str], rotated_from: int | None
+    problem: Problem,
+    others: dict[str, Tensor],
+    wanted: Collection[str],
+    rotated_from: int | None,
+    has_all_keys: bool = True,
 ) -> tuple[dict[str, Tensor], Tensor]:
     """Returns the `wanted` gradients, and delta.
 
@@ -163,8 +167,10 @@ def run_backward(
     if captured := {name: problem.tensors[name] for name in wanted if "." in name}:
         problem.settings["score_mod"] = learning(problem.settings["score_mod"], captured)
         wanted = {*wanted, "q"}  # The kernel that learns them computes it anyway.
-    rotated = [name for name in "qk" if rotated_from and name in wanted]
-    places = {name: others.pop(f"{name}_gradient", None) for name in rotated}
+    _settle_determinism(problem, captured)
+    has_centres = _undo_centring(problem, others, has_all_keys)
+    turned = [name for name in "qk" if rotated_from and name in wanted]
+    places = {name: others.pop(f"{name}_gradient", None) for name in turned}
     for name in wanted:
         if f"{name}_gradient" not in others:
             others[f"{name}_gradient"] = _new_gradient(problem, name)
@@ -176,15 +182,15 @@ def run_backward(
     arguments, recipe = problem.bind()
     flags = sum(GRADIENTS.get(name, 0) for name in set(wanted))
     deterministic = problem.settings.get("deterministic", False)
-    plan = backward_plan(recipe, flags, deterministic, in_fp8, block_mask)
+    plan = backward_plan(recipe, flags, deterministic, in_fp8, block_mask, has_centres)
     workspace = workspace_beside(q, plan.workspace_bytes)
     plan.run(arguments, current_stream(recipe[0]), workspace.data_ptr())
 
     gradients = {name: others[f"{name}_gradient"] for name in wanted}
     for name, place in places.items():
-        turned = gradients[name]
-        out = turned.new_empty(*turned.shape[:-1], rotated_from or 0) if place is None else place
-        gradients[name] = rotate_back(problem, name, turned, out)
+        found = gradients[name]
+        out = found.new_empty(*found.shape[:-1], rotated_from or 0) if place is None else place
+        gradients[name] = rotate_back(problem, name, found, out)
     if "bias" in gradients:
         bias = problem.tensors["bias"]
         gradients["bias"] = gradients["bias"].sum_to_size(bias.shape).to(bias.dtype)
@@ -199,8 +205,32 @@ def _prepare_fp8(problem: Problem, others: dict[str, Tensor]) -> tuple[int, int]
     block = problem.settings.get("descale_block", (0,))[0] * ("out_gradient_descale" in others)
     if others["out_gradient"].element_size() > 1:
         pair = quantize_as(problem, "out_gradient", others["out_gradient"])
-        (others["out_gradient"], others["out_gradient_descale"]), block = pair, BLOCK
+        (others["out_gradient"], others["out_gradient_descale"]), block = pair, NARROW_BLOCK
     return describe("out_gradient", others["out_gradient"])[1], block
+
+
+def _settle_determinism(problem: Problem, captured: Collection[str]) -> None:
+    """Follows `torch.use_deterministic_algorithms`, whose `warn_only` asks not to be refused."""
+    if not torch.are_deterministic_algorithms_enabled():
+        return
+    if captured and torch.is_deterministic_algorithms_warn_only_enabled():
+        warnings.warn("score_mod: its captures' gradients are not deterministic", stacklevel=1)
+    else:
+        problem.settings["deterministic"] = True
+
+
+def _undo_centring(problem: Problem, others: dict[str, Tensor], has_all_keys: bool) -> bool:
+    """Returns whether the centres of the keys have a share in the gradient of q.
+
+    They have none if the gradients of each row's scores add up to zero.
+    """
+    centres, shift = problem.take("key_centres"), problem.take("lse_shift")
+    if shift is not None:
+        others["lse"] = others["lse"] - shift
+    if centres is None or (shift is not None and has_all_keys and "lse_gradient" not in others):
+        return False
+    others["key_centres"] = rotated(centres)
+    return True
 
 
 def _new_gradient(problem: Problem, name: str) -> Tensor:

@@ -20,6 +20,9 @@ def run_forward(problem: Problem, out: Tensor | None, lse: bool, stats: bool) ->
     """Returns out, then lse if asked, then highest and total if `stats`."""
     plan, arguments, results = prepare_forward(problem, out, lse, stats)
     launch(problem, plan, arguments)
+    if (shift := problem.tensors.get("lse_shift")) is not None:
+        for rows in results[1 : 1 + lse + stats]:
+            rows.add_(shift)
     return results
 
 
@@ -38,6 +41,7 @@ def prepare_forward(
     """All but the run itself."""
     q, described = problem.tensors["q"], problem.described
     _, dtype, device, shape, _ = described["q"]
+    described.pop("lse_shift", None)
     skips = problem.settings.get("min_seqlen_q")
     if out is not None:
         described["out"] = describe("out", out)

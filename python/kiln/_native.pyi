@@ -11,6 +11,7 @@ DTYPES: dict[str, int]
 GRADIENTS: dict[str, int]
 LAYOUTS: dict[str, int]
 MASK_BLOCK: int
+NARROW_BLOCK: int
 MASK_KINDS: dict[str, int]
 MAX_RANK: int
 ROTARY: dict[str, int]
@@ -44,11 +45,20 @@ class BackwardPlan:
         deterministic: bool,
         incoming_dtype: int,
         incoming_block: int,
+        has_key_centres: bool,
         /,
     ) -> None: ...
     @property
     def workspace_bytes(self) -> int: ...
     def run(self, arguments: Arguments, stream: int, workspace: int, /) -> None: ...
+
+class NarrowPlan:
+    def __init__(self, fields: dict[str, Any], /) -> None: ...
+    @property
+    def workspace_bytes(self) -> int: ...
+    def run(
+        self, arguments: Arguments, results: dict[str, Description], stream: int, workspace: int, /
+    ) -> None: ...
 
 class DropoutPlan:
     def __init__(self, device: int, query_layout: int, dropout: float, /) -> None: ...

@@ -35,7 +35,10 @@ class Options(TypedDict, total=False):
     chunk: int | None
     """A query sees only the keys in its own chunk of so many positions."""
     top_left: bool | None
-    """Aligns the first query and key, in place of the last."""
+    """Aligns the first query and key, in place of the last.
+
+    A mod that reads the query's position needs it, True or False, if the lengths differ.
+    """
     query_offset: int | None
     """Added to the position of each query."""
     key_offset: int | None
@@ -120,7 +123,10 @@ class Options(TypedDict, total=False):
     pack_gqa: bool | None
     """Whether heads that share their keys share a tile. By default, if that fills tiles better."""
     deterministic: bool | None
-    """Makes the gradient of a broadcast bias repeat bit for bit, as all other results do."""
+    """Makes the gradient of a broadcast bias repeat bit for bit, as all other results do.
+
+    `torch.use_deterministic_algorithms` turns it on too.
+    """
 
 
 def _flag(name: str, value: object) -> bool:
@@ -215,7 +221,7 @@ def seed(name: str, value: object) -> Tensor | int:
 
 
 def as_it_is(name: str, value: object) -> object:
-    """For what tracing a mod has made."""
+    """For what tracing a mod or quantising has made."""
     return value
 
 
@@ -224,6 +230,7 @@ CONVERTERS: dict[str, Callable[[str, object], Any]] = {
     **dict.fromkeys(["causal", "top_left", "pack_gqa", "deterministic"], _flag),
     **dict.fromkeys(["split", "batch_invariant", "block_mask"], _flag),
     **dict.fromkeys(["score_mod", "mask_mod", "mods_gather", "mask_axes"], as_it_is),
+    **dict.fromkeys(["key_centres", "score_shift", "lse_shift"], as_it_is),
     **dict.fromkeys(LISTS_BY_QUERY + LISTS_BY_KEY, expect_tensor),
     **dict.fromkeys(["split_keys", "max_seqlen_q", "cp_world_size", "cp_rank"], _length),
     **dict.fromkeys(["cache_batch_idx", "cache_leftpad", "cp_seqused_k"], indices),

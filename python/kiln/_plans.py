@@ -37,16 +37,23 @@ def forward_plan(recipe: Recipe, tiling: Tiling, has_statistics: bool) -> _nativ
 
 @lru_cache(maxsize=REMEMBERED)
 def backward_plan(
-    recipe: Recipe, gradients: int, deterministic: bool, incoming: tuple[int, int], block_mask: int
+    recipe: Recipe,
+    gradients: int,
+    deterministic: bool,
+    incoming: tuple[int, int],
+    block_mask: int,
+    has_key_centres: bool,
 ) -> _native.BackwardPlan:
     """`incoming` is the dtype and the block of an out_gradient in fp8, or zeros."""
     with planning(), _ATTENTION:
-        return _native.BackwardPlan(
-            plan_fields(recipe, Tiling(block_mask=block_mask), False),
-            gradients,
-            deterministic,
-            *incoming,
-        )
+        fields = plan_fields(recipe, Tiling(block_mask=block_mask), False)
+        return _native.BackwardPlan(fields, gradients, deterministic, *incoming, has_key_centres)
+
+
+@lru_cache(maxsize=REMEMBERED)
+def narrow_plan(recipe: Recipe) -> _native.NarrowPlan:
+    with planning(), _ATTENTION:
+        return _native.NarrowPlan(plan_fields(recipe, Tiling(), False))
 
 
 @lru_cache(maxsize=REMEMBERED)

@@ -70,10 +70,13 @@ class Problem:
     def put(self, name: str, tensor: Tensor) -> None:
         self.tensors[name], self.described[name] = tensor, describe(name, tensor)
 
+    def take(self, name: str) -> Tensor | None:
+        self.described.pop(name, None)
+        return self.tensors.pop(name, None)
+
     def settle_seed(self, *, may_draw: bool) -> None:
         """Leaves a seed among the tensors if there is dropout, and none otherwise."""
-        given = self.tensors.pop("dropout_seed", self.settings.pop("dropout_seed", None))
-        self.described.pop("dropout_seed", None)
+        given = self.settings.pop("dropout_seed", self.take("dropout_seed"))
         if not self.settings.get("dropout"):
             return
         if given is None and not may_draw:

@@ -1,11 +1,14 @@
 """Rounding to fp8, and the measuring that goes with it."""
 
+from collections.abc import Sequence
+from operator import itemgetter
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from kiln import _native, _options
+from kiln._operator import has_no_memory, operator
 from kiln._plans import quantize_plan
 from kiln._tensors import (
     DTYPE_CODES,
@@ -27,6 +30,19 @@ class Quantized(NamedTuple):
     descale: Tensor
 
 
+def new_values(x: Tensor, shape: Sequence[int], dtype: torch.dtype, rotate: bool) -> Tensor:
+    *outer, head_dim = shape
+    width = head_dim + -head_dim % (64 if head_dim > 256 else 32) if rotate else head_dim
+    return aligned_empty(x, (*outer, width), dtype)
+
+
+def new_descale(x: Tensor, batch: int, block: int) -> Tensor:
+    tokens, heads, _ = x.shape[-3:]
+    is_packed = x.dim() == 3
+    shape = (heads, tokens // block + batch) if is_packed else (batch, heads, -(-tokens // block))
+    return x.new_empty(shape, dtype=torch.float32)
+
+
 class Tokens:
     """A tensor as attention's q is, with what says which of its tokens are in use."""
 
@@ -35,7 +51,7 @@ class Tokens:
         self.x = x
         self.tensors = {n: _options.indices(n, y) for n, y in layout.items() if y is not None}
         self.packed = cu_seqlens is not None
-        if len(shape := describe("x", x)[3]) != 4 - self.packed:
+        if len(shape := expect_tensor("x", x).shape) != 4 - self.packed:
             raise ValueError(f"x must have 4 axes, or 3 if cu_seqlens is given, not {len(shape)}")
         self.batch = max(self.tensors["cu_seqlens"].numel() - 1, 0) if self.packed else shape[0]
 
@@ -48,24 +64,26 @@ class Tokens:
         return sizes
 
     def rounded(self, dtype: torch.dtype, descale: Tensor, block: int, rotate: bool) -> Quantized:
-        *outer, head_dim = self.x.shape
-        width = head_dim + -head_dim % (64 if head_dim > 256 else 32) if rotate else head_dim
-        out = aligned_empty(self.x, (*outer, width), dtype)
-        self._run(head_dim, block, _FORTH if rotate else _NO_ROTATION, out=out, descale=descale)
+        out = new_values(self.x, self.x.shape, dtype, rotate)
+        rotation = _FORTH if rotate else _NO_ROTATION
+        self._run(self.x.shape[-1], block, rotation, out=out, descale=descale)
         return Quantized(out, descale)
 
     def by_block(self, dtype: torch.dtype, block: int, rotate: bool) -> Quantized:
-        tokens, heads, _ = self.x.shape[-3:]
-        shape: tuple[int, ...] = self.batch, heads, -(-tokens // block)
-        if self.packed:
-            shape = heads, tokens // block + self.batch
-        return self.rounded(dtype, self.x.new_empty(shape, dtype=torch.float32), block, rotate)
+        return self.rounded(dtype, new_descale(self.x, self.batch, block), block, rotate)
+
+    def rotated(self) -> Tensor:
+        out = new_values(self.x, self.x.shape, self.x.dtype, rotate=True)
+        self._run(self.x.shape[-1], 0, _FORTH, out=out)
+        return out
 
     def rotate_back(self, out: Tensor) -> Tensor:
         self._run(out.shape[-1], 0, _BACK, out=out)
         return out
 
     def _run(self, head_dim: int, block: int, rotation: int, **others: Tensor) -> None:
+        if has_no_memory(self.x):
+            return
         described = {n: describe(n, y) for n, y in ({"x": self.x} | self.tensors | others).items()}
         _, dtype, device, _, _ = described["x"]
         plan = quantize_plan(
@@ -86,6 +104,7 @@ class Tokens:
 
 
 @torch.no_grad()
+@operator("amax", itemgetter(0))
 def amax(
     x: Tensor,
     per: Literal["tensor", "head"] = "tensor",
@@ -101,6 +120,7 @@ def amax(
 
 
 @torch.no_grad()
+@operator("quantize", Quantized._make)
 def quantize(
     x: Tensor,
     per: Literal["tensor", "head", 64, 128] | None = None,

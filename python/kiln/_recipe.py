@@ -1,10 +1,7 @@
 """All that a plan of attention depends on, and the same as the C API's options."""
 
-import warnings
-from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
-from kiln import _native
 from kiln._native import BLOCK_MASKS, LAYOUTS, MASK_KINDS, SPLITS
 from kiln._tensors import DTYPE_CODES
 
@@ -28,8 +25,6 @@ def plan_fields(recipe: Recipe, tiling: Tiling, has_statistics: bool) -> dict[st
     device, dtype, kv_dtype, head_dim, value_dim, page_size, bias_dtype = recipe[:7]
     strided, offsets, given, items = recipe[7:]
     settings = dict(items)
-    if device >= 0 and dtype == _native.DTYPES["f32"]:
-        _warn_of_rounding()
     left, right = settings.get("window", (-1, -1))
     blocks = settings.get("descale_block", (0, 0, 0))
     announced = "seqused_q", "seqused_k", "last_page_len", "alibi_slopes", "sinks", "remainder"
@@ -57,7 +52,7 @@ def plan_fields(recipe: Recipe, tiling: Tiling, has_statistics: bool) -> dict[st
         **{name: settings.get(name, 0) for name in ("cp_world_size", "cp_rank")},
         "has_offsets": offsets,
         "has_statistics": has_statistics,
-        "accepts_rounding": True,
+        "has_score_shift": "score_shift" in given,
         "out_dtype": DTYPE_CODES[settings["out_dtype"]] if "out_dtype" in settings else 0,
         "has_out_scale": "out_scale" in given,
         **{f"descale_blocks.{name}": size for name, size in zip("qkv", blocks, strict=True)},
@@ -87,10 +82,3 @@ def _one_of(given: tuple[str, ...], choices: dict[str, str]) -> str | None:
     if len(chosen) > 1:
         raise ValueError(f"{' and '.join(chosen)} exclude each other")
     return choices[chosen[0]] if chosen else None
-
-
-@cache
-def _warn_of_rounding() -> None:
-    warnings.warn(
-        "on a GPU, attention rounds float32 to bfloat16 before it multiplies", stacklevel=1
-    )

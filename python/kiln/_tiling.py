@@ -28,7 +28,7 @@ def choose_tiling(problem: Problem, stats: bool, block_mask: int) -> Tiling:
         decodes = tokens < _MANY_TOKENS and not _OF_CACHES.isdisjoint(described)
         is_long = len(key_shape) == 4 and key_shape[1] > _LONG_KEYS
         pays = may_mix or decodes or (is_long and tokens < _MANY_TOKENS)
-        split = least != 0 or (pays and not stats and "remainder" not in described)
+        split = least != 0 or (pays and not stats)
     elif not split and setting("batch_invariant"):
         return Tiling(setting("pack_gqa", heads > kv_heads), few_rows=True, split_keys=least)
     if setting("batch_invariant"):

@@ -113,6 +113,12 @@ void AppendPlan::run(const kiln_append_arguments &given, const kiln_launch_optio
   operands.vDescale.factors = optional("v_descale", given.v_descale, KILN_DTYPE_F32, {heads});
   takePlaces(operands, given);
   takeAngles(operands, given);
+  // In MLA's cache the values are the start of the keys.
+  if (operands.v.data != k.data || operands.vCache.data != cache.data)
+    expectApart({{&cache, &operands.vCache}}, {});
+  for (const Tensor *written : {&operands.kCache, &operands.vCache})
+    expectApart({{written}}, {{&k, &operands.v, &operands.positions, &operands.batches,
+                               &operands.cos, &operands.sin}});
   StatusWords words{};
   operands.status = status.view(words);
 

@@ -4,8 +4,10 @@
 
 #include "runtime/Attention/BlockMask.h"
 #include "runtime/Attention/Checks.h"
+#include "runtime/Attention/Counters.h"
 #include "runtime/Attention/Limits.h"
 #include "runtime/Dtype.h"
+#include "runtime/Overlap.h"
 
 namespace kiln::attention {
 namespace {
@@ -18,15 +20,18 @@ constexpr int kMaxJointWidth = 256;
 /// In fp8 they also hold each product, until it is added to its total.
 constexpr int kMaxJointFp8Width = 192;
 
-/// The workspace starts with what each launch needs, and the row terms follow.
-constexpr size_t kLaunchBytes = 16;
+/// The workspace starts with a counter for each launch, and a word that says whether any lse is
+/// huge. The row terms follow.
+constexpr size_t kZeroedWords = BackwardPlan::kMaxSteps + 1;
+constexpr size_t kLaunchBytes = Counters::bytesFor(kZeroedWords);
 
 } // namespace
 
 BackwardPlan::BackwardPlan(const Recipe &forward, const kiln_backward_options &options)
     : recipe(forward), gradients(options.gradients), deterministic(options.deterministic),
-      incomingDtype(options.out_gradient_dtype), gradientDtype(recipe.options.out_dtype),
-      incomingBlock(options.out_gradient_block), status(recipe) {
+      hasCentres(options.has_key_centres), incomingDtype(options.out_gradient_dtype),
+      gradientDtype(recipe.options.out_dtype), incomingBlock(options.out_gradient_block),
+      status(recipe) {
   if (gradients == 0)
     gradients = KILN_GRADIENT_Q | KILN_GRADIENT_K | KILN_GRADIENT_V;
   checkOptions();
@@ -84,6 +89,33 @@ Json BackwardPlan::commonConstants() const {
   return common;
 }
 
+Module BackwardPlan::rowsModule(const Json &common, const std::string &outDtype) {
+  Module rows{"attention_backward_rows", {{"OUT_T", outDtype}, {"remainder", "None"}}};
+  for (const char *name :
+       {"INCOMING_T", "STRIDED", "VALUE_DIM", "query_layout", "query_lengths", "incoming_descale"})
+    rows.constants[name] = common.at(name);
+  return rows;
+}
+
+Module BackwardPlan::totalsModule(const Module &gradients) {
+  const Json &common = gradients.constants;
+  Module totals{"attention_backward_totals", sequenceConstants(common), gradients.sources, false};
+  for (const char *name : {"BIAS_T", "STRIDED", "HEAD_DIM", "visible", "score", "mask_mod",
+                           "score_mod", "q_descale", "k_descale"})
+    totals.constants[name] = common.at(name);
+  totals.constants["key_blocks"] = common.value("key_blocks", common.value("query_blocks", Json()));
+  for (Json &hook : totals.constants["score"])
+    if (hook == "LearnedBias")
+      hook = "Bias";
+  return totals;
+}
+
+Module BackwardPlan::twinForHugeRows(Module gradients) {
+  gradients.constants["HUGE_ROWS"] = true;
+  gradients.isTunable = false;
+  return gradients;
+}
+
 void BackwardPlan::loadSteps() {
   const kiln_device device = recipe.options.device;
   std::vector<Walk> walks;
@@ -91,6 +123,13 @@ void BackwardPlan::loadSteps() {
   const auto start = [&](Walk walk, const char *module, Json constants) {
     walks.push_back(walk);
     modules.push_back({module, std::move(constants), recipe.mods});
+  };
+  const auto startWithTwin = [&](Walk walk, const char *module, Json constants) {
+    start(walk, module, std::move(constants));
+    if (!recipe.isDelayed) {
+      walks.push_back(walk);
+      modules.push_back(twinForHugeRows(modules.back()));
+    }
   };
   if (recipe.options.block_mask == KILN_BLOCK_MASK_BUILT) {
     modules = {blockMaskBuilder(recipe, Listed::Keys), blockMaskBuilder(recipe, Listed::Queries)};
@@ -105,27 +144,30 @@ void BackwardPlan::loadSteps() {
     if (recipe.isDelayed)
       constants["round_weights"] = "DelayedRounding";
     if (keys || values)
-      start(Walk::Keys, "attention_backward_keys", constants);
+      startWithTwin(Walk::Keys, "attention_backward_keys", constants);
   };
 
-  Json forRows;
-  for (const char *name :
-       {"INCOMING_T", "STRIDED", "VALUE_DIM", "query_layout", "query_lengths", "incoming_descale"})
-    forRows[name] = common[name];
-  forRows["OUT_T"] = spell(recipe.options.out_dtype);
+  Json forRows = rowsModule(common, spell(recipe.options.out_dtype)).constants;
   if (recipe.isDelayed)
     forRows.update({{"statistics", "Reciprocals"}, {"out_descale", "PerHead"}});
-  forRows["remainder"] = recipe.options.has_remainder ? "Remainder" : "None";
+  if (recipe.options.has_remainder)
+    forRows["remainder"] = "Remainder";
   start(Walk::Queries, "attention_backward_rows", forRows);
 
   Json forQueries = common;
   addBlockHook(forQueries, recipe, Listed::Keys);
+  if (!recipe.isDelayed) {
+    walks.push_back(Walk::Queries);
+    modules.push_back(totalsModule({.constants = forQueries, .sources = recipe.mods}));
+  }
+  if (hasCentres)
+    forQueries["centres"] = "Centres";
   if (wants(KILN_GRADIENT_BIAS))
     forQueries["score"].back() = "LearnedBias";
   if (wants(KILN_GRADIENT_Q) || wants(KILN_GRADIENT_BIAS) || recipe.mods.contains("score_mod"))
-    start(Walk::Queries, "attention_backward_queries", forQueries);
+    startWithTwin(Walk::Queries, "attention_backward_queries", forQueries);
 
-  if (common["HEAD_DIM"].get<int>() + common["VALUE_DIM"].get<int>() <=
+  if (common.at("HEAD_DIM").get<int>() + common.at("VALUE_DIM").get<int>() <=
       (isFp8(incomingDtype) ? kMaxJointFp8Width : kMaxJointWidth)) {
     startKeys(wants(KILN_GRADIENT_K), wants(KILN_GRADIENT_V));
   } else {
@@ -201,7 +243,7 @@ void BackwardPlan::takeGradients(Operands &operands, const Shape &shape,
   const Axis keys{"keys", operands.bias.shape[3]};
   operands.biasGradient = broadcast("bias_gradient", arguments.bias_gradient,
                                     {shape.querySlabs, shape.heads, shape.queries, keys});
-  if (deterministic && repeats(operands.biasGradient))
+  if (deterministic && Footprint(operands.biasGradient).overlapsItself())
     refuse("bias_gradient: one that broadcasts is summed in no fixed order, but the plan is "
            "deterministic; give it every axis in full, and sum it afterwards");
 }
@@ -240,7 +282,20 @@ void BackwardPlan::run(Operands &operands, const kiln_plan_arguments &forward,
   operands.queryBlocks = takeBlockLists(recipe, shape, Listed::Queries,
                                         {arguments.q_num_blocks, arguments.q_indices,
                                          arguments.full_q_num_blocks, arguments.full_q_indices});
+  if (isAnnounced("key_centres", arguments.key_centres, hasCentres, "has_key_centres"))
+    operands.centres =
+        take("key_centres", arguments.key_centres, {shape.batch, shape.kvHeads, shape.headDim});
   operands.rowTerms = rowTerms(shape, arguments.row_terms, options);
+  const Counters counters(kZeroedWords, options);
+  operands.anyHuge = {{counters.at(kMaxSteps), KILN_DTYPE_I32, planned.device, 1, {1}, {1}},
+                      "workspace"};
+  const auto written = std::to_array<const Tensor *>({&operands.qGradient, &operands.kGradient,
+                                                      &operands.vGradient, &operands.biasGradient,
+                                                      &operands.sinksGradient, &operands.rowTerms});
+  expectApartFromProblem(written, operands);
+  expectApart(written,
+              {{&operands.q, &operands.out, &operands.remainder, &operands.lse,
+                &operands.outGradient, &operands.lseGradient, &operands.incomingDescale.factors}});
   StatusWords words{};
   operands.status = status.view(words);
 
@@ -258,9 +313,10 @@ void BackwardPlan::run(Operands &operands, const kiln_plan_arguments &forward,
     if (walked.empty())
       blocks[index].reset();
   }
+  counters.zero(steps.front().stage.launcher());
   for (size_t index = 0; index < steps.size(); ++index)
     if (blocks[index])
-      steps[index].stage.launcher().launch(*blocks[index], options);
+      counters.launch(index, steps[index].stage.launcher(), *blocks[index]);
   status.report(words);
 }
 

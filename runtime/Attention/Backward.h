@@ -1,7 +1,8 @@
 // Backward attention, as a use of the kernels_src/attention_backward_*.tile kernels.
 //
-// The first leaves two terms for each query. From those, one gives the gradients of q and the bias,
-// one or two those of k and v, and one that of the sinks. Only those that are wanted run.
+// The first two leave two terms for each query. From those, one gives the gradients of q and the
+// bias, one or two those of k and v, and one that of the sinks. Only those that are wanted run.
+// Those for q, k and v each have a twin, which works in their place if an lse is huge.
 // If a block mask is to be built, that comes before them all.
 #pragma once
 
@@ -13,7 +14,14 @@ namespace kiln::attention {
 /// Immutable, so threads may share it.
 class BackwardPlan {
 public:
+  static constexpr size_t kMaxSteps = 11;
+
   BackwardPlan(const Recipe &forward, const kiln_backward_options &options);
+
+  /// The kernels that go with one that gives gradients.
+  static Module rowsModule(const nlohmann::json &common, const std::string &outDtype);
+  static Module totalsModule(const Module &gradients);
+  static Module twinForHugeRows(Module gradients);
 
   static size_t workspaceBytes(int64_t slabs, int64_t queries, int64_t heads);
 
@@ -36,8 +44,6 @@ private:
     int64_t block;
   };
 
-  static constexpr size_t kMaxSteps = 7;
-
   bool wants(kiln_gradient gradient) const { return (gradients & gradient) != 0; }
   void checkOptions() const;
   void checkFp8();
@@ -51,7 +57,7 @@ private:
 
   Recipe recipe;
   uint32_t gradients;
-  bool deterministic;
+  bool deterministic, hasCentres;
   kiln_dtype incomingDtype, gradientDtype;
   int32_t incomingBlock;
   Status status;

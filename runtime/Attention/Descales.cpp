@@ -19,6 +19,14 @@ Descale takeDescale(const char *name, const kiln_tensor *given, const Descaled &
   return {take(name, given, {of.batch, of.heads, blocks}), block, false};
 }
 
+Descale takeMeasured(const char *name, const kiln_tensor *given, const Descaled &of,
+                     int32_t block) {
+  const Descale descale = takeDescale(name, given, of, block);
+  if (block != 0 && of.layout == KILN_LAYOUT_PACKED && !descale.packed)
+    refuse("{}: for a packed tensor, expected the shape (heads, tokens / block + batch)", name);
+  return descale;
+}
+
 Tensor takeForHeads(const char *name, const kiln_tensor *given, const Descaled &of) {
   if (!given)
     return nothing(name, KILN_DTYPE_F32, of.device, 3);

@@ -25,6 +25,9 @@ struct Descaled {
 /// `block` tokens share a factor, or with zero all of a sequence's.
 Descale takeDescale(const char *name, const kiln_tensor *given, const Descaled &of, int32_t block);
 
+/// The same, for one that a kernel writes.
+Descale takeMeasured(const char *name, const kiln_tensor *given, const Descaled &of, int32_t block);
+
 /// As (batch, heads, 1), and empty for NULL.
 Tensor takeForHeads(const char *name, const kiln_tensor *given, const Descaled &of);
 

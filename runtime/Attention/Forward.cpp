@@ -5,6 +5,7 @@
 #include "runtime/Attention/BlockMask.h"
 #include "runtime/Attention/Limits.h"
 #include "runtime/Dtype.h"
+#include "runtime/Overlap.h"
 
 namespace kiln::attention {
 
@@ -58,6 +59,22 @@ size_t ForwardPlan::workspaceBytes(int64_t batch, int64_t queries, int64_t heads
   return splitter ? splitter->workspaceBytes(batch, queries, heads) : launcher().workspaceBytes();
 }
 
+void ForwardPlan::checkOverlaps(const Operands &operands) const {
+  const Tensor &out = operands.out;
+  expectApartFromProblem(
+      {{&out, &operands.remainder, &operands.lse, &operands.highest, &operands.total}}, operands);
+  for (const Tensor *queries : {&operands.q, &operands.qv}) {
+    if (!queries->name)
+      continue;
+    // A ticket is done with its queries when it writes their results, and in one part no other
+    // ticket reads them.
+    const bool isInPlace = parts == 1 && coincide(out, *queries);
+    expectApart({{isInPlace ? nullptr : &out, &operands.remainder, &operands.lse, &operands.highest,
+                  &operands.total}},
+                {{queries}});
+  }
+}
+
 void ForwardPlan::run(const kiln_plan_arguments &arguments,
                       const kiln_launch_options &options) const {
   Operands operands;
@@ -81,6 +98,7 @@ void ForwardPlan::run(Operands &operands, const kiln_plan_arguments &arguments,
   if (isAnnounced("total", arguments.total, planned.has_statistics, "has_statistics"))
     operands.total = takeOutput("total", arguments.total, rows);
   operands.keyBlocks = takeKeyBlocks(recipe, shape, arguments);
+  checkOverlaps(operands);
   StatusWords words{};
   operands.status = status.view(words);
 

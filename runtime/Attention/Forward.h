@@ -25,6 +25,8 @@ public:
 private:
   ForwardPlan(const Recipe &recipe, const std::vector<kiln_image> &images);
 
+  void checkOverlaps(const Operands &operands) const;
+
   Recipe recipe;
   Stage stage;
   Status status;

@@ -38,6 +38,8 @@ void MergePlan::run(const kiln_merge_arguments &given, const kiln_launch_options
   operands.out = takeOutput("out", given.out, {slabs, queries, heads, width});
   operands.lse = given.lse ? takeOutput("lse", given.lse, {slabs, heads, queries})
                            : nothing("lse", KILN_DTYPE_F32, planned.device, 3);
+  expectApart({{&operands.out, &operands.lse}},
+              {{&outs, &operands.lses, &operands.moreOuts, &operands.moreLses}});
   operands.unit = planned.base_2 ? std::numbers::ln2 : 1;
 
   ArgumentBlock block = stage.bind(operands);

@@ -16,12 +16,9 @@ void to_json(nlohmann::json &json, const Module &module) {
 }
 
 static Request requestFor(const Module &module, std::string_view target) {
-  nlohmann::json constants = module.constants;
-  // A GPU multiplies f32 as bf16.
-  if (constants.contains("DOT_T") && constants.at("T") == "f32")
-    constants["DOT_T"] = target == kCpuTarget.name ? "f32" : "bf16";
-  return requestForModule(
-      module.name, {std::string(target), constants, std::nullopt, module.sources}, kernelLibrary());
+  return requestForModule(module.name,
+                          {std::string(target), module.constants, std::nullopt, module.sources},
+                          kernelLibrary());
 }
 
 kiln_image obtainModule(const Module &module, kiln_device device) {
@@ -29,8 +26,8 @@ kiln_image obtainModule(const Module &module, kiln_device device) {
   for (const nlohmann::json &value : module.constants)
     if (target.fp8 == Fp8Format::None && (value == "e4m3" || value == "e5m2"))
       fail(KILN_ERROR_DEVICE,
-           "device: this call needs {}, but {} is {}, and {} has no fp8; that takes sm_89, gfx942 "
-           "or later",
+           "device: this call needs {}, but {} is {}, and {} has no fp8; that takes sm_89 with a "
+           "driver for CUDA 12.4, gfx942 or later",
            value.get<std::string>(), spell(device), openDevice(device).description(), target.name);
   const Request request = requestFor(module, target.name);
   return module.isTunable ? tuning::obtainTuned(request, device) : obtainImage(request);

@@ -137,6 +137,8 @@ private:
           given.alibi_slopes->rank == 1 ? Axis{.extent = shape.batch.extent} : shape.batch;
       operands.slopes = take("alibi_slopes", given.alibi_slopes, {rows, shape.heads});
     }
+    takeIf(options.has_score_shift, "has_score_shift", operands.shifts, "score_shift",
+           given.score_shift, {shape.querySlabs, shape.heads, shape.queries});
     takeIf(options.has_sinks, "has_sinks", operands.sinks, "sinks", given.sinks, {shape.heads});
     if (isAnnounced("dropout_seed", given.dropout_seed, options.dropout > 0, "dropout"))
       operands.seed = takeSeed(given.dropout_seed);
@@ -210,6 +212,38 @@ Shape takeProblem(Operands &operands, const Recipe &recipe, const kiln_plan_argu
   if (shape.scoreKeys.extent * recipe.options.cp_world_size > kCountLimit)
     refuse("k: its keys, times cp_world_size, must not pass {}", kCountLimit);
   return shape;
+}
+
+void expectApartFromProblem(std::span<const Tensor *const> outputs, const Operands &operands) {
+  const Operands &o = operands;
+  expectApart(outputs, {{&o.k,
+                         &o.v,
+                         &o.queryOffsets,
+                         &o.queryLengths,
+                         &o.keyOffsets,
+                         &o.keyLengths,
+                         &o.blockTable,
+                         &o.pages,
+                         &o.lastPage,
+                         &o.keySlabs,
+                         &o.keyPadding,
+                         &o.allKeys,
+                         &o.mask,
+                         &o.maskBits,
+                         &o.maskOffsets,
+                         &o.bias,
+                         &o.slopes,
+                         &o.sinks,
+                         &o.seed,
+                         &o.qDescale.factors,
+                         &o.kDescale.factors,
+                         &o.vDescale.factors,
+                         &o.resultScale.scale}});
+  for (const auto &[name, value] : operands.captures)
+    if (value.kind == KILN_ARGUMENT_TENSOR && value.tensor) {
+      const Tensor captured{*value.tensor, name};
+      expectApart(outputs, {{&captured}});
+    }
 }
 
 Axis takeQueryOffsets(Operands &operands, kiln_layout layout, const kiln_tensor *offsets,

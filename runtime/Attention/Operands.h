@@ -32,7 +32,7 @@ struct Operands {
   Tensor outGradient, lseGradient, rowTerms;
   Tensor qGradient, kGradient, vGradient, biasGradient, sinksGradient;
   Tensor qv, keySlabs, keyPadding, allKeys;
-  Tensor amax;
+  Tensor amax, centres, shifts, anyHuge;
   Tensor kCache, vCache, positions, batches, cos, sin;
   Tensor outs, lses, moreOuts, moreLses;
   SplitOperands split;
@@ -56,6 +56,9 @@ struct Shape {
 
 /// Takes q, k and v, and all that says how the scores come from them.
 Shape takeProblem(Operands &operands, const Recipe &recipe, const kiln_plan_arguments &arguments);
+
+/// Refuses an output that overlaps another, or anything that `takeProblem` took, but for q and qv.
+void expectApartFromProblem(std::span<const Tensor *const> outputs, const Operands &operands);
 
 /// Takes the offsets if the layout has them, and returns the batch, which is `slabs` if not.
 Axis takeQueryOffsets(Operands &operands, kiln_layout layout, const kiln_tensor *offsets,

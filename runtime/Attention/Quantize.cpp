@@ -21,7 +21,9 @@ kiln_quantize_options checked(kiln_quantize_options options) {
   return options;
 }
 
-Stage loadQuantize(const kiln_quantize_options &options) {
+} // namespace
+
+Module QuantizePlan::module(const kiln_quantize_options &options) {
   const nlohmann::json constants{
       {"T", spell(options.dtype)},
       {"OUT_T", spell(options.out_dtype)},
@@ -32,15 +34,13 @@ Stage loadQuantize(const kiln_quantize_options &options) {
       {"query_lengths", std::vector<std::string>(options.has_seqused ? 1 : 0, "Lengths")},
       {"descale", options.block != 0 ? "Measured" : "Given"},
       {"BLOCK", options.block != 0 ? options.block : 128}};
-  return {obtainModule({.name = "quantize", .constants = constants, .isTunable = false},
-                       options.device),
-          options.device};
+  return {.name = "quantize", .constants = constants, .isTunable = false};
 }
 
-} // namespace
-
 QuantizePlan::QuantizePlan(const kiln_quantize_options &options)
-    : planned(checked(options)), stage(loadQuantize(planned)), blockSize(stage.constant("BLOCK")) {}
+    : planned(checked(options)),
+      stage(obtainModule(module(planned), planned.device), planned.device),
+      blockSize(stage.constant("BLOCK")) {}
 
 void QuantizePlan::run(const kiln_quantize_arguments &arguments,
                        const kiln_launch_options &options) const {
@@ -67,9 +67,8 @@ void QuantizePlan::run(const kiln_quantize_arguments &arguments,
                                             {slabs, of.tokens, of.heads, width(KILN_ROTATE_FORTH)})
                                : nothing("out", planned.out_dtype, planned.device, 4);
   operands.amax = takeForHeads("amax", arguments.amax, of);
-  operands.qDescale = takeDescale("descale", arguments.descale, of, planned.block);
-  if (planned.block != 0 && packed && !operands.qDescale.packed)
-    refuse("descale: for a packed x, expected the shape (heads, tokens / block + batch)");
+  operands.qDescale = takeMeasured("descale", arguments.descale, of, planned.block);
+  expectApart({{&operands.out, &operands.amax, &operands.qDescale.factors}}, {{&x}});
 
   ArgumentBlock block = stage.bind(operands);
   if (x.empty())

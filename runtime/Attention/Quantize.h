@@ -10,6 +10,8 @@ class QuantizePlan {
 public:
   explicit QuantizePlan(const kiln_quantize_options &options);
 
+  static Module module(const kiln_quantize_options &options);
+
   const Launcher &launcher() const { return stage.launcher(); }
 
   void run(const kiln_quantize_arguments &arguments, const kiln_launch_options &options) const;

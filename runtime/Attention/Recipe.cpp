@@ -1,12 +1,10 @@
 #include "runtime/Attention/Recipe.h"
 
-#include <atomic>
 #include <cmath>
 #include <utility>
 
 #include "runtime/Attention/Checks.h"
 #include "runtime/Dtype.h"
-#include "runtime/Log.h"
 
 namespace kiln::attention {
 namespace {
@@ -41,12 +39,6 @@ kiln_window checkedWindow(const kiln_window *given) {
           reach("leading_keys", given->leading_keys, 0)};
 }
 
-void warnOfRounding() {
-  static std::atomic_flag warned;
-  if (!warned.test_and_set())
-    log(LogLevel::Warning, "on a GPU, attention rounds f32 to bf16 before it multiplies");
-}
-
 /// The names of the hooks that are on.
 Json hooks(std::initializer_list<std::pair<const char *, bool>> candidates) {
   Json names = Json::array();
@@ -61,6 +53,19 @@ Json hooks(std::initializer_list<std::pair<const char *, bool>> candidates) {
 int tileWidth(int headSize) {
   const int step = headSize > 256 ? 64 : 32;
   return (headSize + step - 1) / step * step;
+}
+
+Json sequenceConstants(const Json &kernel) {
+  Json constants;
+  for (const char *name :
+       {"T", "query_layout", "query_lengths", "key_layout", "key_lengths", "place"})
+    constants[name] = kernel.at(name);
+  // Only these masks hide a sequence's leading keys from all its queries.
+  Json &visible = constants["visible"] = Json::array();
+  for (const Json &hook : kernel.at("visible"))
+    if (hook == "WindowLeft" || hook == "Chunks")
+      visible.push_back(hook);
+  return constants;
 }
 
 const char *descaleHook(const char *name, int32_t block) {
@@ -105,10 +110,6 @@ Recipe::Recipe(const kiln_plan_options &given, Scaling scaling)
 
   checkServing();
   takeMods();
-
-  if (options.dtype == KILN_DTYPE_F32 && options.device.type != KILN_DEVICE_CPU &&
-      !options.accepts_rounding)
-    warnOfRounding();
 }
 
 void Recipe::checkFp8() {
@@ -134,9 +135,8 @@ void Recipe::checkServing() {
   expectWithin("splits", options.splits, KILN_SPLITS_NONE, KILN_SPLITS_INVARIANT);
   if (atLeast("split_keys", options.split_keys, 0) > 0 && options.splits == KILN_SPLITS_NONE)
     refuse("split_keys: it is given, but keys are not split");
-  if (options.splits != KILN_SPLITS_NONE && (options.has_statistics || options.has_remainder))
-    refuse("splits: a merged result has no {}",
-           options.has_statistics ? "statistics" : "remainder");
+  if (options.splits != KILN_SPLITS_NONE && options.has_statistics)
+    refuse("splits: a merged result has no statistics");
   options.few_rows |= options.has_qv || options.splits == KILN_SPLITS_INVARIANT;
 
   if ((options.has_cache_batch_idx || options.has_cache_leftpad) &&
@@ -197,7 +197,6 @@ Json Recipe::constants() const {
   };
   return {
       {"T", spell(options.dtype)},
-      {"DOT_T", spell(options.dtype)}, // For f32 the target decides, in requestFor.
       {"BIAS_T", spell(hasBias ? options.bias_dtype : KILN_DTYPE_F32)},
       {"STRIDED", options.strided},
       {"HEAD_DIM", tileWidth(options.head_dim)},
@@ -219,7 +218,8 @@ Json Recipe::constants() const {
               {"BoolMask", options.mask_kind == KILN_MASK_BOOL},
               {"BitMask", options.mask_kind == KILN_MASK_BITS},
               {"FlatBitMask", options.mask_kind == KILN_MASK_FLAT_BITS}})},
-      {"score", hooks({{"Softcap", options.softcap > 0},
+      {"score", hooks({{"Shift", options.has_score_shift},
+                       {"Softcap", options.softcap > 0},
                        {"Alibi", options.has_alibi_slopes},
                        {"Bias", hasBias}})},
       {"mask_mod", mods.contains("mask_mod") ? "MaskMod" : "None"},

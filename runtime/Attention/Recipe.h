@@ -39,6 +39,9 @@ constexpr int kMaxHeadDim = 576;
 /// Few widths, so that few kernels serve all head sizes.
 int tileWidth(int headSize);
 
+/// Of a kernel's constants, those that say which tokens each sequence has.
+nlohmann::json sequenceConstants(const nlohmann::json &kernel);
+
 // These refuse what is out of range.
 
 const char *descaleHook(const char *name, int32_t block);

@@ -31,19 +31,18 @@ constexpr int kSpareColumns = 3;
 } // namespace
 
 std::array<Module, 2> Splitter::modules(const kiln_plan_options &options, const Json &forward) {
-  Module split{"attention_split"};
-  for (const char *name :
-       {"T", "KV_T", "query_layout", "query_lengths", "key_layout", "key_lengths", "place"})
-    split.constants[name] = forward[name];
+  Module split{"attention_split", sequenceConstants(forward)};
+  split.constants["KV_T"] = forward.at("KV_T");
   split.constants["rule"] = options.splits == KILN_SPLITS_INVARIANT ? "Invariant" : "Balanced";
-  // Only these masks hide a sequence's leading keys from all its queries.
-  Json &visible = split.constants["visible"] = Json::array();
-  for (const Json &hook : forward["visible"])
-    if (hook == "WindowLeft" || hook == "Chunks")
-      visible.push_back(hook);
-  return {split,
-          {"attention_merge",
-           {{"OUT_T", forward["OUT_T"]}, {"query_layout", forward["query_layout"]}}}};
+  return {split, mergeModule(forward)};
+}
+
+Module Splitter::mergeModule(const Json &forward) {
+  Module merge{"attention_merge",
+               {{"OUT_T", forward.at("OUT_T")}, {"query_layout", forward.at("query_layout")}}};
+  if (forward.at("remainder") != "None")
+    merge.constants["remainder"] = forward.at("remainder");
+  return merge;
 }
 
 Splitter::Splitter(const kiln_plan_options &options, int64_t blockQ, kiln_image splitImage,

@@ -13,6 +13,7 @@ public:
   /// The two that go with a forward kernel of these constants.
   static std::array<Module, 2> modules(const kiln_plan_options &options,
                                        const nlohmann::json &forward);
+  static Module mergeModule(const nlohmann::json &forward);
 
   Splitter(const kiln_plan_options &options, int64_t blockQ, kiln_image split, kiln_image merge);
 

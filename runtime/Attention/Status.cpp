@@ -30,6 +30,10 @@ Suspects suspectsOf(const Recipe &recipe) {
     suspects[kBias] = "bias";
   if (isFp8(options.dtype) && (options.query_layout | options.key_layout) != KILN_LAYOUT_DENSE)
     suspects[kDescales] = recipe.isDelayed ? "m" : "a descale";
+  if (options.block_mask == KILN_BLOCK_MASK_GIVEN) {
+    suspects[kKeyBlocks] = "block_mask: kv_num_blocks, kv_indices or their full_ twins";
+    suspects[kQueryBlocks] = "block_mask: q_num_blocks, q_indices or their full_ twins";
+  }
   return suspects;
 }
 
@@ -47,6 +51,9 @@ Suspects suspectsOf(const Recipe &recipe) {
     refuse("{}: a page id of sequence {} is out of range", name, sequence);
   case kDescales:
     refuse("{}: it does not cover the tokens of sequence {}", name, sequence);
+  case kKeyBlocks:
+  case kQueryBlocks:
+    refuse("{} are out of range for sequence {}", name, sequence);
   default:
     refuse("{}: it does not cover the scores of sequence {}", name, sequence);
   }
@@ -54,7 +61,7 @@ Suspects suspectsOf(const Recipe &recipe) {
 
 struct SharedWords {
   std::mutex mutex;
-  std::map<int, std::map<Suspects, StatusWords *>> byOrdinal;
+  std::map<int, std::map<Suspects, MappedMemory<StatusWords>>> byOrdinal;
 };
 
 } // namespace
@@ -66,15 +73,11 @@ Status::Status(kiln_device device, const Suspects &suspects) : device(device), s
     return;
   auto &all = perProcess<SharedWords>();
   const std::scoped_lock lock(all.mutex);
-  auto &known = all.byOrdinal[device.index];
-  if (!known.contains(suspects))
-    known.emplace(suspects,
-                  new (openDevice(device).allocateMapped(sizeof(StatusWords))) StatusWords{});
-  shared = known[suspects];
+  shared = &all.byOrdinal[device.index].try_emplace(suspects, openDevice(device)).first->second;
 }
 
 Tensor Status::view(StatusWords &own) const {
-  StatusWords *words = device.type == KILN_DEVICE_CPU ? &own : shared;
+  StatusWords *words = device.type == KILN_DEVICE_CPU ? &own : shared ? &shared->get() : nullptr;
   return {{words, KILN_DTYPE_I32, device, 1, {words ? std::ssize(own) : 0}, {1}}, "status"};
 }
 
@@ -92,9 +95,10 @@ void checkDevice(kiln_device device) {
   std::optional<std::tuple<Suspects, size_t, int32_t>> first;
   auto &all = perProcess<SharedWords>();
   const std::scoped_lock lock(all.mutex);
-  for (const auto &[suspects, words] : all.byOrdinal[device.index]) {
-    for (size_t word = 0; word < words->size(); ++word) {
-      const std::atomic_ref place((*words)[word]);
+  for (auto &[suspects, memory] : all.byOrdinal[device.index]) {
+    StatusWords &words = memory.get();
+    for (size_t word = 0; word < words.size(); ++word) {
+      const std::atomic_ref place(words[word]);
       if (const int32_t value = place.load() ? place.exchange(0) : 0; value != 0 && !first)
         first = {suspects, word, value};
     }

@@ -5,15 +5,16 @@
 
 #include "runtime/Attention/Recipe.h"
 #include "runtime/Attention/Tensors.h"
+#include "runtime/MappedMemory.h"
 
 namespace kiln::attention {
 
 /// Each is zero, or one more than the number of a bad sequence. kernels_src/problem.tile names
 /// them.
-using StatusWords = std::array<int32_t, 8>;
+using StatusWords = std::array<int32_t, 10>;
 
 /// For each word, the argument that it is about, or nothing.
-using Suspects = std::array<std::string_view, 8>;
+using Suspects = std::array<std::string_view, std::tuple_size_v<StatusWords>>;
 
 enum StatusWord : uint8_t {
   kQueryLayout,
@@ -23,7 +24,9 @@ enum StatusWord : uint8_t {
   kPageIds,
   kMask,
   kBias,
-  kDescales
+  kDescales,
+  kKeyBlocks,
+  kQueryBlocks
 };
 
 /// On the CPU each run has words of its own. A GPU writes to host memory that is never freed, so
@@ -43,7 +46,7 @@ public:
 private:
   kiln_device device;
   Suspects suspects;
-  StatusWords *shared = nullptr;
+  MappedMemory<StatusWords> *shared = nullptr;
 };
 
 /// Refuses the argument that any of the device's shared words tell of, and clears them all.

@@ -1,11 +1,11 @@
 #include "runtime/Attention/Tensors.h"
 
 #include <bit>
-#include <span>
 #include <vector>
 
 #include "runtime/Dtype.h"
 #include "runtime/Launcher.h"
+#include "runtime/Overlap.h"
 
 namespace kiln::attention {
 namespace {
@@ -62,8 +62,9 @@ Tensor take(const char *name, const kiln_tensor *given, Axes axes) {
 
 Tensor takeOutput(const char *name, const kiln_tensor *given, Axes axes) {
   const Tensor view = take(name, given, axes);
-  if (repeats(view))
-    refuse("{}: an output must not overlap itself, but it has a stride of 0", name);
+  if (Footprint(view).overlapsItself())
+    refuse("{}: an output must not overlap itself, but it has the strides ({})", name,
+           fmt::join(std::span(given->strides, given->rank), ", "));
   return view;
 }
 
@@ -75,11 +76,17 @@ Tensor nothing(const char *name, kiln_dtype dtype, kiln_device device, int rank)
   return {{nullptr, dtype, device, rank}, name};
 }
 
-bool repeats(const Tensor &tensor) {
-  for (int axis = 0; axis < tensor.rank; ++axis)
-    if (tensor.shape[axis] > 1 && tensor.strides[axis] == 0)
-      return !tensor.empty();
-  return false;
+void expectApart(std::span<const Tensor *const> outputs, std::span<const Tensor *const> inputs) {
+  const auto isGiven = [](const Tensor *tensor) { return tensor && tensor->name && tensor->data; };
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    if (!isGiven(outputs[index]))
+      continue;
+    const Footprint written(*outputs[index]);
+    for (const auto others : {inputs, outputs.first(index)})
+      for (const Tensor *other : others)
+        if (isGiven(other) && written.overlaps(Footprint(*other)))
+          refuse("{}: it is written, so it must not overlap {}", outputs[index]->name, other->name);
+  }
 }
 
 bool isAnnounced(const char *name, const kiln_tensor *given, bool planned, const char *option) {

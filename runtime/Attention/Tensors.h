@@ -3,6 +3,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <span>
 
 #include <kiln/kiln.h>
 
@@ -39,8 +40,9 @@ Tensor broadcast(const char *name, const kiln_tensor *given, Axes axes);
 /// A view with no elements, which loads zeros and drops stores.
 Tensor nothing(const char *name, kiln_dtype dtype, kiln_device device, int rank);
 
-/// Whether several of its elements are one in memory, as far as a stride of 0 tells.
-bool repeats(const Tensor &tensor);
+/// Refuses an output that shares memory with another, or with an input. Those that are null or have
+/// no name are passed over.
+void expectApart(std::span<const Tensor *const> outputs, std::span<const Tensor *const> inputs);
 
 /// Returns `planned`, once it is certain that the tensor is given if and only if the plan's
 /// `option` announces it.

@@ -23,11 +23,6 @@ GPU_TANH = 2**-10
 MANY = 250
 
 
-def precision(q):
-    """The dtype in which matrices are multiplied."""
-    return torch.bfloat16 if q.get_device() >= 0 and q.dtype == torch.float32 else q.dtype
-
-
 def underflow(dtype):
     return max(torch.finfo(dtype).tiny * torch.finfo(dtype).eps / 2, FLUSHED)
 
@@ -86,10 +81,13 @@ class Oracle:
         }
         self.exact = Run(self.problem, self.inputs)
         self.plain = Run(self.problem, self.inputs, self.dtype)
-        self._bound_scores(q.get_device() >= 0 and options.get("softcap"))
+        self._bound_scores(self._is_tanh_rough(q) and options.get("softcap"))
 
     def _precision(self, q):
-        return precision(q), torch.finfo(precision(q)).eps
+        return q.dtype, torch.finfo(q.dtype).eps
+
+    def _is_tanh_rough(self, q):
+        return q.get_device() >= 0 and q.dtype != torch.float32
 
     def _flushed(self, operand):
         """What a computed operand of a dot may lose at the low end of its range."""
@@ -145,8 +143,11 @@ class Oracle:
         assert (total[steps.lse == -math.inf] == 0).all()
 
     def check_gradients(self, gradients, out, out_gradient, lse_gradient=None):
-        """`gradients` maps names of inputs to what Kiln made of its own `out`."""
-        queries = self.problem.queries
+        """`gradients` maps names of inputs to what Kiln made of its own `out`.
+
+        An `out` in float64 has its remainder added, and then excuses no error.
+        """
+        queries, has_remainder = self.problem.queries, out.dtype == torch.float64
         out, out_gradient = (queries.gather(x.detach()).double() for x in (out, out_gradient))
         if lse_gradient is None:
             lse_gradient = torch.zeros_like(self.lse_error)
@@ -157,7 +158,7 @@ class Oracle:
             pull_back(run.inputs, (run.steps.out, run.steps.lse), (out_gradient, lse_gradient))
             for run in (self.exact, self.plain)
         )
-        # Backward takes delta from the rounded out that it is given, and plain attention does not.
+        # With no remainder, backward takes delta from a rounded out, and plain attention does not.
         # Where a few keys have all the weight that dominates, so only `bounds` can judge that part.
         steps = self.exact.steps
         shift = ((out - steps.out.detach()) * out_gradient).sum(dim=3, keepdim=True)
@@ -174,7 +175,7 @@ class Oracle:
             assert_within(f"{name}'s gradient", gradient, exact[name], bound)
             if self.dtype != torch.float32:
                 plain_error = plain[name].to(given.dtype) - exact[name]
-                error = gradient - for_given_out[name]
+                error = gradient - (exact if has_remainder else for_given_out)[name]
                 assert_near_plain(f"{name}'s gradient", error, plain_error, 3)
 
     def _bound_gradients(self, out, out_gradient, lse_gradient):
@@ -217,6 +218,9 @@ class Fp8Oracle(Oracle):
 
     def _precision(self, q):
         return torch.float32, 2**-4 + 2**-8  # Half a step of e4m3, and room for the sums.
+
+    def _is_tanh_rough(self, q):
+        return q.get_device() >= 0
 
     def _flushed(self, operand):
         """e4m3's least step is 2**-17 of its range, and a tile's descales differ by up to 4."""

@@ -8,7 +8,6 @@ import pytest
 import torch
 from torch.nn.functional import pad
 
-from oracle import precision
 from support import amid_poison, integers, offsets
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32]
@@ -79,9 +78,7 @@ class RandomCall:
         return min(most, self._pick(0, 1, edge, edge, most, most, anywhere, anywhere, anywhere))
 
     def _normal(self, *shape, dtype=None):
-        """Values that a GPU, which multiplies f32 as bf16, need not round."""
-        x = torch.randn(shape, generator=self._generator).to(self._device, dtype or self._dtype)
-        return x.to(precision(x)).to(x.dtype)
+        return torch.randn(shape, generator=self._generator).to(self._device, dtype or self._dtype)
 
     def _head_size(self):
         usual = self._pick(32, 40, 64, 64, 72, 80, 96, 128, 128, 160, 192, 256)

@@ -58,7 +58,6 @@ BY_INTERVALS = [
     *["x + y", "x - y", "x + int32[b]", "x * int64[h]", "x + int64[h]", "3 ** (x % 7)"],
 ]
 
-_FAINT = 1e-30  # Such a result may be made of subnormal numbers, which PyTorch may flush.
 _OPERAND = re.compile(r"\b[xyzcnm]\b")
 
 
@@ -111,7 +110,7 @@ class Drawer:
     def draw(self, depth, may_be_rough=True):
         while True:
             form = self.rng.choice(self.forms if depth else self.leaves)
-            passes_rough = may_be_rough and form not in STEPS and "%" not in form
+            passes_rough = may_be_rough and form not in STEPS
             operands = {
                 name: self._operand(name, depth, passes_rough)
                 for name in sorted(set(_OPERAND.findall(form)))
@@ -139,7 +138,7 @@ class Drawer:
         if _may_trap(form, given):
             return None
         value = expression.evaluate(self.names)
-        if _is_undefined(form, given, value) or _has_wrong_slope(form, given, value):
+        if _is_undefined(form, given, value):
             return None
         inherits = any(x.is_rough for x in parts.values() if isinstance(x, Expression))
         is_rough = value.is_floating_point() and form in ROUGH + SATURATING
@@ -160,22 +159,11 @@ def _may_trap(form, given):
     return _divides(form) and has_lowest and any((x.int() == -1).any() for x in tensors)
 
 
-def _has_wrong_slope(form, given, value):
-    """Where PyTorch's own gradient is wrong."""
-    n = given.get("n")
-    if not value.is_floating_point():
-        return False
-    if form == "x ** n" and isinstance(n, torch.Tensor) and n.dtype != value.dtype:
-        # It takes n - 1 in the dtype of n, which may wrap or round.
-        return n.element_size() < 4 if n.is_floating_point() else ((n < 0) & (n + -1 > 0)).any()
-    if form == "x ** n" and not isinstance(n, torch.Tensor):
-        return value.element_size() < 4 and abs(n) > 256  # It rounds n - 1 to 16 bits.
-    # Neither of two equal bounds gets any.
-    return form.startswith("x.clamp(n, m)") and torch.as_tensor(n == given["m"]).any()
-
-
 def _is_undefined(form, given, value):
     reals = [x for x in given.values() if torch.as_tensor(x).is_floating_point()]
+    if form == "x ** n" and reals and isinstance(n := given["n"], torch.Tensor):
+        # PyTorch's gradient takes n - 1 in the dtype of n, where the lowest integer wraps.
+        return not n.is_floating_point() and bool(((n < 0) & (n + -1 > 0)).any())
     if _divides(form) and value.is_floating_point() and "n" in given and "**" not in form:
         sizes = [torch.as_tensor(given[name], dtype=torch.float64).log2() for name in "xn"]
         spread = (sizes[0] - sizes[1]).abs()
@@ -238,17 +226,10 @@ def answer(expression, names):
     def distance(x, y):
         return torch.where((x == y) | (x.isnan() & y.isnan()), 0, (x - y).abs())
 
-    underflows = torch.zeros_like(unit, dtype=torch.bool)  # A slope is then only as good as that.
-
-    def watch(step, value, given):
-        if step.is_rough:
-            underflows.logical_or_(value.abs() < torch.finfo(value.dtype).tiny)
-        return value
-
-    plain, tries = run(watch), [run(_spoil) for _ in range(12)]
+    plain, tries = run(None), [run(_spoil) for _ in range(12)]
     errors = [
         4 * torch.stack([distance(plain[part], each[part]) for each in tries]).amax(0)
         for part in range(2)
     ]
-    gradient_error = (errors[1] + _FAINT).masked_fill(underflows, math.inf)
-    return Answer(exact, errors[0] + _FAINT * expression.is_rough, unit, plain[1], gradient_error)
+    subnormal = torch.finfo(torch.float32).tiny * unit  # PyTorch may give zero for such a slope.
+    return Answer(exact, errors[0], unit, plain[1], errors[1] + subnormal)

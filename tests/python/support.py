@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -51,10 +52,11 @@ def amid_poison(tensor, *, aligned=True):
 
 @contextlib.contextmanager
 def poisoned_allocations():
-    """Makes torch.empty fill with NaN, and so whatever Kiln allocates."""
+    """Makes torch.empty fill with NaN, and so whatever Kiln allocates. Kiln is not told of it."""
     torch.set_deterministic_debug_mode("error")
     try:
-        yield
+        with mock.patch("torch.are_deterministic_algorithms_enabled", return_value=False):
+            yield
     finally:
         torch.set_deterministic_debug_mode("default")
 
@@ -176,7 +178,7 @@ def learned(*tensors):
 
 
 def as_saved(out):
-    """What backward will take delta from: under dropout, autograd keeps out's remainder too."""
+    """What backward will take delta from: in 16 bits, autograd keeps out's remainder too."""
     is_copy = out.grad_fn.name().endswith("CopyBackwards")  # Into the caller's own `out`.
     remainder = (out.grad_fn.next_functions[1][0] if is_copy else out.grad_fn).saved_tensors[1]
     return out.detach() if remainder is None else out.detach().double() + remainder
@@ -200,9 +202,8 @@ def check_gradients(q, k, v, out_gradient=None, lse_gradient=None, **options):
     oracle = oracle_for(q, k, v, **options)
     oracle.check_out(out)
     oracle.check_lse(lse)
-    if options.get("dropout"):
-        out = as_saved(kiln.attention(*learned(q, k, v), **options))
-    oracle.check_gradients(gradients, out, out_gradient, lse_gradient)
+    saved = as_saved(kiln.attention(*learned(q, k, v), **options))
+    oracle.check_gradients(gradients, saved, out_gradient, lse_gradient)
     return gradients
 
 

@@ -88,7 +88,8 @@ def test_every_tensor_is_saved_where_autograd_sees_it():
 
 
 def test_backward_by_hand_equals_autograd(device):
-    q, k, v = learning(device)
+    """In float32, where autograd has no remainder to add to out."""
+    q, k, v = (x.detach().float().requires_grad_() for x in learning(device))
     k, v = (x.detach().transpose(1, 2).contiguous().requires_grad_() for x in (k, v))
     sinks = torch.randn(2, dtype=q.dtype, device=device, requires_grad=True)
     options = {"kv_layout": "HND", "sinks": sinks}

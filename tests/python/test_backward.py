@@ -166,7 +166,8 @@ def test_memory_grows_with_tokens_only():
         before = torch.cuda.memory_allocated()
         torch.cuda.reset_peak_memory_stats()
         kiln.attention(q, k, v, causal=True, deterministic=True).backward(out_gradient)
-        extra = torch.cuda.max_memory_allocated() - before - 4 * q.nbytes  # out and the gradients.
+        results = 5 * q.nbytes  # out, its remainder and the gradients.
+        extra = torch.cuda.max_memory_allocated() - before - results
         print(f"{length} tokens: {extra} bytes beyond the results")
         assert extra <= 16 * 2 * length + 2**20  # A few numbers for each row.
         assert all(x.grad.isfinite().all() for x in (q, k, v))

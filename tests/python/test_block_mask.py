@@ -6,7 +6,20 @@ from torch.nn.attention.flex_attention import BlockMask, create_block_mask
 
 import kiln
 from flex import check_against_flex
-from support import ROOT, assert_same_bits, differentiate, draw, draw_packed, integers, oracle_for
+from kiln._options import LISTS_BY_KEY, LISTS_BY_QUERY
+from support import (
+    ROOT,
+    Guarded,
+    assert_same_bits,
+    differentiate,
+    draw,
+    draw_packed,
+    integers,
+    learned,
+    oracle_for,
+    reported,
+    wait_and_check,
+)
 
 
 def scattered(device):
@@ -96,9 +109,23 @@ def test_bad_lists_cause_no_stray_access(device):
     for x in mask.as_tuple():
         if isinstance(x, torch.Tensor):
             x.copy_(torch.randint_like(x, -(2**31), 2**31 - 1))
-    out, _, gradients = differentiate(q, k, v, torch.randn_like(q), block_mask=mask)
-    assert out.isfinite().all()
-    assert gradients["q"].isfinite().all()
+    out = Guarded(q.shape, q.dtype, device)
+    with pytest.raises(ValueError, match="block_mask: kv_num_blocks"):  # noqa: PT012
+        kiln.attention(q, k, v, out=out.tensor, block_mask=mask)
+        wait_and_check(device)
+    assert out.result().isfinite().all()
+
+
+@pytest.mark.parametrize("value", [-1, 4])
+@pytest.mark.parametrize("name", LISTS_BY_QUERY + LISTS_BY_KEY)
+def test_a_list_out_of_range_is_reported(device, name, value):
+    inputs = learned(*draw(device, 300, 300))
+    mask = create_block_mask(causal, 2, 4, 300, 300, device)
+    getattr(mask, name)[1, 3, 0 if name in LISTS_BY_KEY else 1].view(-1)[0] = value
+    with reported(name.removeprefix("full_"), device):
+        out = kiln.attention(*inputs, block_mask=mask)
+        if name in LISTS_BY_KEY:
+            out.sum().backward()
 
 
 def test_what_does_not_go_with_one_is_refused():

@@ -103,7 +103,7 @@ def own_kernel(x):
 
 WRITERS = [attention_into, append, own_kernel]
 ENTRIES = [attention, attention_backward, sdpa, rotary, merge, dropout_mask]
-ENTRIES += [training_in_fp8, *WRITERS]
+ENTRIES += [quantize, training_in_fp8, *WRITERS]
 every_entry = pytest.mark.parametrize("entry", ENTRIES)
 
 

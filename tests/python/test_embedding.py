@@ -127,21 +127,6 @@ def test_the_next_call_tells_of_bad_metadata():
 
 
 @pytest.mark.gpu
-def test_float32_on_a_gpu_is_warned_of_once():
-    run_script("""
-        import warnings
-        import kiln, support, torch
-
-        q, k, v = support.draw("cuda", 6, 9, dtype=torch.float32)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            for scale in 0.5, 0.25:
-                kiln.attention(q, k, v, scale=scale)
-        assert sum("float32 to bfloat16" in str(warning.message) for warning in caught) == 1
-    """)
-
-
-@pytest.mark.gpu
 def test_extra_memory_does_not_grow_with_the_lengths():
     def extra_bytes(length):
         q, k, v = draw("cuda", length, length, batch=1, heads=(1, 1))

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import gpt2
-from support import check_attention
+from support import check_gradients
 
 
 @pytest.fixture(scope="module")
@@ -24,4 +24,4 @@ def test_captured_tensors(device, layers):
     assert len(layers) == 4
     for inputs in layers.values():
         for dtype in torch.float16, torch.bfloat16:
-            check_attention(*(x.to(device, dtype) for x in inputs), causal=True)
+            check_gradients(*(x.to(device, dtype) for x in inputs), causal=True)

@@ -7,13 +7,13 @@ import kiln
 from oracle import assert_accurate
 from support import (
     assert_same_bits,
+    check_gradients,
     differentiate,
     draw,
     draw_packed,
     guarded_attention,
     integers,
     offsets,
-    oracle_for,
 )
 
 pytestmark = pytest.mark.xdist_group("gigabytes")  # One at a time.
@@ -56,10 +56,11 @@ def test_offsets_past_32_bits(device, axis):
 def test_gradients_past_32_bits(device, axis):
     q, k, v = draw(device, 3, 3, batch=3, heads=(3, 3))
     out_gradient = torch.randn_like(q)
-    out, lse, expected = differentiate(q, k, v, out_gradient)
+    out, lse = kiln.attention(q, k, v, return_lse=True)
+    expected = kiln.attention_backward(out_gradient, q, k, v, out, lse)[:3]
     *given, dq, dk, dv = spread([out_gradient, q, k, v, out, q, q, q], axis)
     kiln.attention_backward(*given, lse, q_gradient=dq, k_gradient=dk, v_gradient=dv)
-    assert_same_bits({"q": dq, "k": dk, "v": dv}, expected)
+    assert_same_bits((dq, dk, dv), expected)
 
 
 def test_packed_keys_past_32_bits(device):
@@ -114,7 +115,6 @@ def test_backward_equals_its_pieces(device, batch, heads):
     *_, whole = differentiate(*tensors)
     for end in slice(30), slice(-30, None):
         piece = [x[end, :, end] for x in tensors]
-        out, _, gradients = differentiate(*piece)
+        gradients = check_gradients(*piece)
         assert_same_bits({name: x[end, :, end] for name, x in whole.items()}, gradients)
-        oracle_for(*piece[:3]).check_gradients(gradients, out, piece[3])
     assert all(x.isfinite().all() for x in whole.values())

@@ -1,8 +1,11 @@
 """What was written against an earlier release keeps working. tests/released holds the evidence."""
 
+import ctypes
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
+from pathlib import Path
 
 import pytest
 import torch
@@ -20,10 +23,14 @@ def lines_then_and_now(interface):
 
 @pytest.mark.skipif(not shutil.which("clang-22"), reason="needs clang-22")
 def test_the_c_api():
-    """Before a struct may grow here, `sized` in Api.cpp must take its released size too."""
+    """A struct may grow at its end, if `kFirstSize` in Api.cpp has its released size."""
     then, now = lines_then_and_now("c")
     assert len(then) > 100
-    assert [line for line in then if line not in now] == []
+    api = (ROOT / "runtime" / "Api.cpp").read_text()
+    for line in set(then) - set(now):
+        (grown,) = (each for each in now if each.startswith(f"{line}; "))
+        name, first_new = line.split()[1][:-1], grown[len(line) :].split(";")[1].split()[-1]
+        assert f"offsetof({name}, {first_new})" in api
 
 
 def test_python_signatures():
@@ -60,3 +67,17 @@ def test_a_cache_entry_opens_and_is_rebuilt(tmp_path):
     run_python("-m", "kiln", "warm", old, "--target", "sm_90a", "--out", tmp_path / "new")
     (rebuilt,) = listed(tmp_path / "new")
     assert rebuilt["manifest"]["variant"] == entry["manifest"]["variant"]
+
+
+def test_a_rebuilt_bundle_serves_the_program_that_it_was_recorded_from(tmp_path):
+    library = ctypes.CDLL(Path(kiln.__file__).parent / "lib" / "libkiln.so")
+
+    def add(variant):
+        image = ctypes.c_void_p()
+        texts = bytes(tmp_path), json.dumps(variant).encode(), b"cpu"
+        assert library.kiln_bundle_add(*texts, ctypes.byref(image)) == 0, variant
+        library.kiln_image_destroy(image)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(add, json.loads((RELEASED / "variants.json").read_text())))
+    run_python(RELEASED / "train.py", KILN_BUNDLE=tmp_path)

@@ -168,10 +168,13 @@ def test_as_the_flash_implementation():
 
     activate_flash_attention_impl("kiln")
     try:
-        found = with_gradients(attend, q, k, v)
+        inputs = learned(q, k, v)
+        found = (out := attend(*inputs)), *torch.autograd.grad(out, inputs, q)
     finally:
         restore_flash_attention_impl()
-    assert_same_bits(found, with_gradients(lambda *x: kiln.attention(*x, causal=True), q, k, v))
+    results = kiln.attention(q, k, v, causal=True, return_lse=True)
+    gradients = kiln.attention_backward(q, q, k, v, *results, causal=True)
+    assert_same_bits(found, (results[0], *gradients[:3]))
 
 
 def flash_forward(inputs, layout, **options):

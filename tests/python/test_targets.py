@@ -26,6 +26,7 @@ WITH_DOTS = {
 }
 OTHERS = {
     "rows": ("attention_backward_rows", {"VALUE_DIM": 128}),
+    "totals": ("attention_backward_totals", {"HEAD_DIM": 128}),
     "sinks": ("attention_backward_sinks", {}),
     "split": ("attention_split", {}),
     "merge of splits": ("attention_merge", {}),
@@ -33,6 +34,8 @@ OTHERS = {
     "append": ("append", {}),
     "dropout": ("dropout_mask", {}),
     "block mask": ("block_mask", {}),
+    "fp8 centres": ("attention_narrow", {"WHICH": "CENTRES"}),
+    "fp8 narrow": ("attention_narrow", {"WHICH": "K"}),
     "fp8 quantize": ("quantize", {"WIDTH": 128, "ROTATION": 1}),
 }
 
@@ -78,3 +81,25 @@ def test_nor_do_the_kernels_around_them_spill(target, family):
 def test_wide_heads_are_rotated_within_shared_memory(target):
     kernel = kiln.load(ROOT / "kernels_src" / "quantize.tile", WIDTH=256, ROTATION=1)
     assert kernel.compile(target)["kernels"][0]["shared_bytes"] <= SHARED[target] * 1024
+
+
+WIDEST = PLAIN | {"T": "bf16", "HEAD_DIM": 576, "VALUE_DIM": 512, "FEW_ROWS": True, "qv": "None"}
+FP8_CACHE = {"KV_T": "e4m3", "k_descale": "PerHead", "v_descale": "PerHead"}
+WIDE = {
+    "qv": ("attention_forward", WIDEST | {"KV_T": "bf16", "qv": "ValueQueries"}),
+    "fp8 cache": ("attention_forward", WIDEST | FP8_CACHE),
+    "fp8 cache and qv": ("attention_forward", WIDEST | FP8_CACHE | {"qv": "ValueQueries"}),
+    "float32": ("attention_forward", WIDEST | {"T": "f32", "KV_T": "f32", "qv": "ValueQueries"}),
+    "float32 backward": (
+        "attention_backward_queries",
+        PLAIN | {"T": "f32", "HEAD_DIM": 256, "VALUE_DIM": 256},
+    ),
+}
+
+
+@pytest.mark.parametrize("family", WIDE)
+@pytest.mark.parametrize("target", ["sm_90a", "sm_89", "gfx942"])
+def test_the_widest_heads_fit(target, family):
+    module, constants = WIDE[family]
+    manifest = kiln.load(ROOT / "kernels_src" / f"{module}.tile", **constants).compile(target)
+    assert manifest["kernels"][0]["shared_bytes"] <= SHARED.get(target, 227) * 1024

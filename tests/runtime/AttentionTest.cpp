@@ -184,6 +184,20 @@ TEST_F(Attention, StructsMayComeFromALaterHeader) {
   EXPECT_EQ(made, nullptr);
 }
 
+TEST_F(Attention, StructsMayComeFromTheFirstHeader) {
+  options.struct_size = offsetof(kiln_plan_options, has_score_shift);
+  options.has_score_shift = true; // It lies past the end of such a struct.
+  kiln_plan *made = nullptr;
+  check(kiln_plan_create(&options, &made));
+
+  Inputs in(1, 3);
+  in.arguments.struct_size = offsetof(kiln_plan_arguments, score_shift);
+  in.arguments.score_shift = &in.lse;
+  EXPECT_EQ(kiln_plan_run(made, &in.arguments, nullptr), KILN_OK);
+  EXPECT_THAT(in.out.elements, areNear(2));
+  kiln_plan_destroy(made);
+}
+
 TEST_F(Attention, EachThreadHasItsOwnLastError) {
   kiln_plan *made = nullptr;
   EXPECT_EQ(kiln_plan_create(nullptr, &made), KILN_ERROR_ARGUMENT);

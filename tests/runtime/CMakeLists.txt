@@ -18,7 +18,7 @@ target_link_options(runtime-cuda-tests PRIVATE LINKER:--disable-new-dtags)
 gtest_discover_tests(runtime-cuda-tests DISCOVERY_MODE PRE_TEST)
 
 kiln_add_test_program(runtime-internal-tests
-  CompilerTest.cpp CudaHeaderTest.cpp HipHeaderTest.cpp ThreadPoolTest.cpp)
+  CompilerTest.cpp CudaHeaderTest.cpp HipHeaderTest.cpp OverlapTest.cpp ThreadPoolTest.cpp)
 target_link_libraries(runtime-internal-tests PRIVATE kiln-runtime)
 gtest_discover_tests(runtime-internal-tests DISCOVERY_MODE PRE_TEST)
 

@@ -63,6 +63,18 @@ TEST_F(CudaAttention, PlansShareTheirStatusWords) {
   EXPECT_THAT(recording().calls, Contains("allocate on the host with 3 on 1").Times(1));
 }
 
+TEST_F(CudaAttention, TheStatusWordsOutliveAReset) {
+  int32_t *before = runOnce();
+  before[kKeyLengthsWord] = 9; // The driver frees them.
+  destroyContext(kGpu.index + 1);
+  EXPECT_EQ(kiln_device_check(kGpu), KILN_OK);
+  int32_t *after = runOnce();
+  EXPECT_NE(after, before);
+  after[kKeyLengthsWord] = 4;
+  EXPECT_THAT([] { check(kiln_device_check(kGpu)); },
+              refuses("seqused_k: the entry for sequence 3"));
+}
+
 TEST_F(CudaAttention, ASplitRunOnlyLaunchesOnItsStream) {
   options.splits = KILN_SPLITS_BALANCED;
   const Plan plan(options);
@@ -98,20 +110,6 @@ TEST_F(CudaAttention, APlanKeepsTheContextThatItWasMadeIn) {
   EXPECT_THAT(recording().calls,
               ElementsAre(testing::EndsWith("on 1 in context 1"), testing::EndsWith("on 1")));
   EXPECT_EQ(contextDepth(), 0);
-}
-
-TEST_F(CudaAttention, F32IsWarnedOfOnce) {
-  options.dtype = KILN_DTYPE_F32;
-  const auto logOfARun = [&] {
-    testing::internal::CaptureStderr();
-    runOnce();
-    return testing::internal::GetCapturedStderr();
-  };
-  options.accepts_rounding = true;
-  EXPECT_EQ(logOfARun(), "");
-  options.accepts_rounding = false;
-  EXPECT_THAT(logOfARun(), HasSubstr("rounds f32 to bf16"));
-  EXPECT_EQ(logOfARun(), "");
 }
 
 TEST_F(CudaAttention, AnUnknownParameterIsNamed) {

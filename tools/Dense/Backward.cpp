@@ -9,10 +9,10 @@ constexpr double kCancellation = 0x1p-16;
 
 /// On the norm of a row's error: one rounding of the row, and one of each term. Those add up at
 /// random, so their norm strays further from its mean in a narrow row.
-static double boundOf(const GradientRow &exact, kiln_dtype precision) {
+static double boundOf(const GradientRow &exact, kiln_dtype dtype) {
   const double rootWidth = std::sqrt(static_cast<double>(exact.numbers.size()));
   const double ofTerms = std::sqrt(exact.squares) * (1 + 2 / rootWidth);
-  return roundoffOf(precision) * (std::sqrt(dot(exact.numbers, exact.numbers)) + ofTerms) +
+  return roundoffOf(dtype) * (std::sqrt(dot(exact.numbers, exact.numbers)) + ofTerms) +
          kCancellation * rootWidth;
 }
 
@@ -68,7 +68,7 @@ double Backward::check() {
     std::vector errors = exact.numbers;
     for (int64_t d = 0; double &error : errors)
       error -= gradient->number({row.batch, row.token, row.head, d++});
-    worst = std::max(worst, std::sqrt(dot(errors, errors)) / boundOf(exact, forward.precision));
+    worst = std::max(worst, std::sqrt(dot(errors, errors)) / boundOf(exact, forward.dtype));
   }
   return worst;
 }

@@ -21,10 +21,6 @@ Problem describe(const CallOptions &options, Shape shape) {
           .right = options.causal ? 0 : side(options.window.second)};
 }
 
-kiln_dtype precisionOf(kiln_dtype dtype, kiln_device device) {
-  return dtype == KILN_DTYPE_F32 && device.type != KILN_DEVICE_CPU ? KILN_DTYPE_BF16 : dtype;
-}
-
 } // namespace
 
 kiln_device prepareDevice(const CallOptions &options) {
@@ -44,7 +40,7 @@ double roundoffOf(kiln_dtype dtype) {
 
 Forward::Forward(const CallOptions &options, Shape shape, kiln_device device)
     : shape(shape), problem(describe(options, shape)), dtype(dtypeNamed(options.dtype)),
-      precision(precisionOf(dtype, device)), stage(device), workspace(device),
+      stage(device), workspace(device),
       // First, so that the library refuses bad sizes before anything is drawn in them.
       execution(std::in_place, problem, kiln_plan_options{.dtype = dtype}, workspace),
       inputs{draw(problem.headDim, 1), draw(problem.headDim, 2), draw(problem.valueDim, 3)},
@@ -60,8 +56,7 @@ kiln_plan_arguments Forward::arguments() const {
 
 RandomRows Forward::draw(int64_t width, uint32_t seed) const {
   std::normal_distribution<double> normal;
-  return {dtype, width, seed,
-          [&](std::mt19937 &random) { return roundTo(precision, normal(random)); }};
+  return {dtype, width, seed, [&](std::mt19937 &random) { return roundTo(dtype, normal(random)); }};
 }
 
 Twin Forward::allocate(int64_t tokens, int64_t heads, int64_t width) {
@@ -82,13 +77,13 @@ void Forward::consultReference() {
   double plainError = 0, largest = 0;
   for (const RowIndex &row : sampleRows(problem)) {
     const Answer &exact = answers.emplace_back(row, attend(problem, inputs, row)).second;
-    const Answer plain = attend(problem, inputs, row, precision);
+    const Answer plain = attend(problem, inputs, row, dtype);
     for (int64_t d = 0; d < problem.valueDim; ++d) {
       plainError = std::max(plainError, distance(plain.out[d], exact.out[d]));
       largest = std::max(largest, std::abs(exact.out[d]));
     }
   }
-  outBound = 2 * plainError + roundoffOf(precision) * largest;
+  outBound = 2 * plainError + roundoffOf(dtype) * largest;
 }
 
 Accuracy Forward::check() {

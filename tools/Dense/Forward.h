@@ -54,7 +54,7 @@ private:
   Twin place(const RandomRows &rows, int64_t tokens, int64_t heads, int64_t width);
   void consultReference();
 
-  kiln_dtype dtype, precision;
+  kiln_dtype dtype;
   Stage stage, workspace;
   std::optional<Execution> execution;
   Inputs inputs;

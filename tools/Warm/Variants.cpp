@@ -22,8 +22,7 @@ public:
                             .value_dim = model.valueDim,
                             .softcap = model.hasSoftcap ? 1.0F : 0.0F,
                             .has_alibi_slopes = model.hasAlibi,
-                            .has_sinks = model.hasSinks,
-                            .accepts_rounding = true};
+                            .has_sinks = model.hasSinks};
     addLayer(layer);
     layer.window = model.hasWindows ? &kWindow : nullptr;
     addLayer(layer);

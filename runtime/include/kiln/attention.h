@@ -76,7 +76,7 @@ typedef struct kiln_capture {
 typedef struct kiln_plan_options {
   size_t struct_size;
   kiln_device device;
-  kiln_dtype dtype;   ///< e4m3, f16, bf16 or f32. A GPU multiplies f32 as bf16, and warns once.
+  kiln_dtype dtype;   ///< e4m3, f16, bf16 or f32.
   int32_t head_dim;   ///< From 1 to 576.
   bool causal;        ///< Hides the keys whose position is past the query's.
   const float *scale; ///< Multiplies q @ k.T. NULL means D^-0.5, or with qv (D + Dv)^-0.5.
@@ -109,7 +109,7 @@ typedef struct kiln_plan_options {
   bool has_statistics; ///< highest and total.
   bool has_remainder;
 
-  bool accepts_rounding; ///< Leaves out the warning about f32 on a GPU.
+  bool accepts_rounding; ///< Has no effect: f32 is multiplied as f32 on every device.
 
   // These are for e4m3.
   kiln_dtype out_dtype; ///< Any float. Zero means bf16.
@@ -117,7 +117,7 @@ typedef struct kiln_plan_options {
   bool has_out_scale;
 
   // These are for serving.
-  kiln_splits splits; ///< Excludes has_statistics and has_remainder.
+  kiln_splits splits; ///< Excludes has_statistics.
   int32_t split_keys; ///< The fewest keys in a piece. Zero means 256, or if invariant 1024.
   /// Halves the tiles. That is faster if no sequence's queries, times H / Hk, are more than 64.
   bool few_rows;
@@ -136,6 +136,8 @@ typedef struct kiln_plan_options {
   const char *mask_mod; ///< The same, for one called mask_mod.
   bool mods_gather; ///< They load by query or by key, or are long, so tiles leave registers free.
   kiln_block_mask_kind block_mask;
+
+  bool has_score_shift;
 } kiln_plan_options;
 
 /// Whether only a `strided` plan takes this as q, k, v, out or a gradient of one: its last stride
@@ -143,6 +145,8 @@ typedef struct kiln_plan_options {
 KILN_API bool kiln_needs_strided(const kiln_tensor *tensor);
 
 /// A query that sees no key, or lies in no sequence, gives zeros in `out` and -inf in `lse`.
+///
+/// What is written must overlap nothing else, but `out` may be `q` itself if Dv is at most 128.
 ///
 /// "Rows" are f32 (B, H, Sq), or (H, T) if queries are packed. "Scores" are anything that
 /// broadcasts to (B, H, Sq, keys), or to (H, T, keys), where keys is Sk, or at least the longest
@@ -179,7 +183,8 @@ typedef struct kiln_plan_arguments {
 
   const kiln_tensor *highest; ///< Rows, written: the highest final score.
   const kiln_tensor *total;   ///< Rows, written: the sum of exp(score - highest).
-  /// As out, written: what rounding took from it. With it, backward's delta is as good as exact.
+  /// As out, written: what rounding took from it. In training, it keeps the gradients of q and k
+  /// as accurate as plain attention's where a few keys have most of a row's weight.
   const kiln_tensor *remainder;
 
   /// For e4m3, the f32 factors that give the elements their values. Without blocks, each broadcasts
@@ -205,6 +210,9 @@ typedef struct kiln_plan_arguments {
   /// The same for those in which it hides nothing. Unless they are built, both may be NULL.
   const kiln_tensor *full_kv_num_blocks;
   const kiln_tensor *full_kv_indices;
+
+  /// Rows, added to the scaled scores before anything else. kiln_narrow_plan_run writes them.
+  const kiln_tensor *score_shift;
 } kiln_plan_arguments;
 
 typedef struct kiln_plan kiln_plan;
@@ -247,6 +255,7 @@ typedef struct kiln_backward_options {
   // These are for e4m3, where out is not fp8 and has no out_scale.
   kiln_dtype out_gradient_dtype; ///< e4m3 or e5m2. Zero means e4m3.
   int32_t out_gradient_block;    ///< As in kiln_descale_blocks.
+  bool has_key_centres;
 } kiln_backward_options;
 
 /// Each gradient has the shape and dtype of its tensor, unless noted. For e4m3, those of q, k and v
@@ -277,6 +286,10 @@ typedef struct kiln_backward_arguments {
   const kiln_tensor *q_indices;
   const kiln_tensor *full_q_num_blocks;
   const kiln_tensor *full_q_indices;
+
+  /// f32 (B, Hk, D): what was taken from each key, rotated as k is. q's gradient is then that of
+  /// the keys as they were.
+  const kiln_tensor *key_centres;
 } kiln_backward_arguments;
 
 typedef struct kiln_backward_plan kiln_backward_plan;

@@ -104,7 +104,8 @@ KILN_API kiln_status kiln_append_plan_variants(const kiln_append_options *option
 KILN_API kiln_status kiln_merge_plan_variants(const kiln_merge_options *options, char **json);
 
 /// Compiles one such variant for a target into a folder that KILN_BUNDLE can then name. A
-/// cache entry's manifest holds its own under "variant". Free the image with kiln_image_destroy.
+/// cache entry's manifest holds its own under "variant". One from an earlier release also adds
+/// the kernels that its calls have come to need. Free the image with kiln_image_destroy.
 KILN_API kiln_status kiln_bundle_add(const char *folder, const char *variant, const char *target,
                                      kiln_image **image);
 
