@@ -12,7 +12,7 @@ import pytest
 import kiln
 from support import ROOT, run_script
 
-PAGES = {page.name: page for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+PAGES = {page.name: page for page in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]}
 
 # What each page's Python takes for granted. That of language.md is lit's to compile.
 GIVEN = {
