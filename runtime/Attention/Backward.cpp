@@ -120,21 +120,18 @@ void BackwardPlan::loadSteps() {
   const kiln_device device = recipe.options.device;
   std::vector<Walk> walks;
   std::vector<Module> modules;
-  const auto start = [&](Walk walk, const char *module, Json constants) {
+  const auto start = [&](Walk walk, Module module) {
     walks.push_back(walk);
-    modules.push_back({module, std::move(constants), recipe.mods});
+    modules.push_back(std::move(module));
   };
-  const auto startWithTwin = [&](Walk walk, const char *module, Json constants) {
-    start(walk, module, std::move(constants));
-    if (!recipe.isDelayed) {
-      walks.push_back(walk);
-      modules.push_back(twinForHugeRows(modules.back()));
-    }
+  const auto startWithTwin = [&](Walk walk, const Module &module) {
+    start(walk, module);
+    if (!recipe.isDelayed) // It has no lse to be huge.
+      start(walk, twinForHugeRows(module));
   };
-  if (recipe.options.block_mask == KILN_BLOCK_MASK_BUILT) {
-    modules = {blockMaskBuilder(recipe, Listed::Keys), blockMaskBuilder(recipe, Listed::Queries)};
-    walks.assign(modules.size(), Walk::BlockMask);
-  }
+  if (recipe.options.block_mask == KILN_BLOCK_MASK_BUILT)
+    for (const Listed listed : {Listed::Keys, Listed::Queries})
+      start(Walk::BlockMask, blockMaskBuilder(recipe, listed));
   const Json common = commonConstants();
   const auto startKeys = [&](bool keys, bool values) {
     Json constants = common;
@@ -144,28 +141,26 @@ void BackwardPlan::loadSteps() {
     if (recipe.isDelayed)
       constants["round_weights"] = "DelayedRounding";
     if (keys || values)
-      startWithTwin(Walk::Keys, "attention_backward_keys", constants);
+      startWithTwin(Walk::Keys, {"attention_backward_keys", constants, recipe.mods});
   };
 
-  Json forRows = rowsModule(common, spell(recipe.options.out_dtype)).constants;
+  Module rows = rowsModule(common, spell(recipe.options.out_dtype));
   if (recipe.isDelayed)
-    forRows.update({{"statistics", "Reciprocals"}, {"out_descale", "PerHead"}});
+    rows.constants.update({{"statistics", "Reciprocals"}, {"out_descale", "PerHead"}});
   if (recipe.options.has_remainder)
-    forRows["remainder"] = "Remainder";
-  start(Walk::Queries, "attention_backward_rows", forRows);
+    rows.constants["remainder"] = "Remainder";
+  start(Walk::Queries, rows);
 
-  Json forQueries = common;
-  addBlockHook(forQueries, recipe, Listed::Keys);
-  if (!recipe.isDelayed) {
-    walks.push_back(Walk::Queries);
-    modules.push_back(totalsModule({.constants = forQueries, .sources = recipe.mods}));
-  }
+  Module queries{"attention_backward_queries", common, recipe.mods};
+  addBlockHook(queries.constants, recipe, Listed::Keys);
+  if (!recipe.isDelayed)
+    start(Walk::Queries, totalsModule(queries));
   if (hasCentres)
-    forQueries["centres"] = "Centres";
+    queries.constants["centres"] = "Centres";
   if (wants(KILN_GRADIENT_BIAS))
-    forQueries["score"].back() = "LearnedBias";
+    queries.constants["score"].back() = "LearnedBias";
   if (wants(KILN_GRADIENT_Q) || wants(KILN_GRADIENT_BIAS) || recipe.mods.contains("score_mod"))
-    startWithTwin(Walk::Queries, "attention_backward_queries", forQueries);
+    startWithTwin(Walk::Queries, queries);
 
   if (common.at("HEAD_DIM").get<int>() + common.at("VALUE_DIM").get<int>() <=
       (isFp8(incomingDtype) ? kMaxJointFp8Width : kMaxJointWidth)) {
@@ -175,7 +170,7 @@ void BackwardPlan::loadSteps() {
     startKeys(false, wants(KILN_GRADIENT_V));
   }
   if (wants(KILN_GRADIENT_SINKS))
-    start(Walk::Sinks, "attention_backward_sinks", Json::object());
+    start(Walk::Sinks, {"attention_backward_sinks"});
 
   for (kiln_image &image : obtainModules(modules, device)) {
     const Walk walk = walks[steps.size()];

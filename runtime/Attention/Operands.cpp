@@ -214,32 +214,14 @@ Shape takeProblem(Operands &operands, const Recipe &recipe, const kiln_plan_argu
   return shape;
 }
 
-void expectApartFromProblem(std::span<const Tensor *const> outputs, const Operands &operands) {
-  const Operands &o = operands;
-  expectApart(outputs, {{&o.k,
-                         &o.v,
-                         &o.queryOffsets,
-                         &o.queryLengths,
-                         &o.keyOffsets,
-                         &o.keyLengths,
-                         &o.blockTable,
-                         &o.pages,
-                         &o.lastPage,
-                         &o.keySlabs,
-                         &o.keyPadding,
-                         &o.allKeys,
-                         &o.mask,
-                         &o.maskBits,
-                         &o.maskOffsets,
-                         &o.bias,
-                         &o.slopes,
-                         &o.sinks,
-                         &o.seed,
-                         &o.qDescale.factors,
-                         &o.kDescale.factors,
-                         &o.vDescale.factors,
-                         &o.resultScale.scale}});
-  for (const auto &[name, value] : operands.captures)
+void expectApartFromProblem(std::span<const Tensor *const> outputs, const Operands &all) {
+  expectApart(outputs, {{&all.k, &all.v, &all.queryOffsets, &all.queryLengths, &all.keyOffsets,
+                         &all.keyLengths, &all.blockTable, &all.pages, &all.lastPage, &all.keySlabs,
+                         &all.keyPadding, &all.allKeys}});
+  expectApart(outputs, {{&all.mask, &all.maskBits, &all.maskOffsets, &all.bias, &all.slopes,
+                         &all.sinks, &all.seed, &all.qDescale.factors, &all.kDescale.factors,
+                         &all.vDescale.factors, &all.resultScale.scale}});
+  for (const auto &[name, value] : all.captures)
     if (value.kind == KILN_ARGUMENT_TENSOR && value.tensor) {
       const Tensor captured{*value.tensor, name};
       expectApart(outputs, {{&captured}});

@@ -58,7 +58,7 @@ struct Shape {
 Shape takeProblem(Operands &operands, const Recipe &recipe, const kiln_plan_arguments &arguments);
 
 /// Refuses an output that overlaps another, or anything that `takeProblem` took, but for q and qv.
-void expectApartFromProblem(std::span<const Tensor *const> outputs, const Operands &operands);
+void expectApartFromProblem(std::span<const Tensor *const> outputs, const Operands &all);
 
 /// Takes the offsets if the layout has them, and returns the batch, which is `slabs` if not.
 Axis takeQueryOffsets(Operands &operands, kiln_layout layout, const kiln_tensor *offsets,

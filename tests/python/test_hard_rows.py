@@ -41,7 +41,7 @@ def with_maxima(device, dtype, head_dim, places, lead):
     return q, k, 2 + v.abs(), torch.rand_like(q)
 
 
-@pytest.mark.parametrize("lead", [5, 8, 20, 35])
+@pytest.mark.parametrize("lead", [6, 8, 20, 35])
 @pytest.mark.parametrize("places", [[0], [699], [3, 690], [300, 301]], ids=str)
 @pytest.mark.parametrize("head_dim", [64, 128])
 def test_peaked_and_tied_rows_of_values_of_one_sign(device, dtype, head_dim, places, lead):

@@ -1,4 +1,4 @@
-"""`precision="fp8"` quantises the tokens that attention reads, less what the keys have in common."""
+"""`precision="fp8"` quantises the tokens that attention reads, and centres the keys."""
 
 import pytest
 import torch
@@ -6,6 +6,7 @@ import torch
 import kiln
 from random_calls import draw_call, seeds
 from support import (
+    ROOT,
     assert_same_bits,
     differentiate,
     draw,
@@ -131,3 +132,10 @@ def test_shares_of_the_gradient_over_keys_with_other_centres_add_up(device):
     halves = zip(k.chunk(2, dim=1), v.chunk(2, dim=1), strict=True)
     shares = [kiln.attention_backward(incoming, q, *half, out, lse, **FP8).q for half in halves]
     assert relative_error(sum(shares), exact) < 0.1
+
+
+def test_every_target_rotates_gradients_back_in_the_parts_that_it_rotated_forth():
+    forth, back = (
+        ROOT / "kernels_src" / f"{x}.schedules.json" for x in ("attention_narrow", "quantize")
+    )
+    assert forth.read_text() == back.read_text()
