@@ -3,7 +3,7 @@ add_executable(kiln-command
   Problem.cpp Reference.cpp Report.cpp Stage.cpp
   Dense/Backward.cpp Dense/Forward.cpp Dense/Run.cpp Dense/Tune.cpp
   Fmha/Case.cpp Fmha/Command.cpp Fmha/Flags.cpp Fmha/Operands.cpp Fmha/Verdict.cpp
-  Warm/Command.cpp Warm/Model.cpp Warm/Variants.cpp)
+  Warm/Command.cpp Warm/Config.cpp Warm/Model.cpp Warm/Variants.cpp)
 find_package(Threads REQUIRED)
 target_link_libraries(kiln-command PRIVATE
   Kiln::kiln CLI11::CLI11 ${fmt_target} nlohmann_json::nlohmann_json Threads::Threads)

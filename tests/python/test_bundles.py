@@ -1,6 +1,8 @@
 """`kiln warm`, and serving from what it makes."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -105,6 +107,39 @@ def test_multi_query_outranks_a_count_of_kv_heads(tmp_path):
     falcon = {"hidden_size": 256, "num_attention_heads": 4, "num_kv_heads": 4, "multi_query": True}
     kernels = warm(saved(tmp_path, falcon), tmp_path / "bundle", "--dtype", "bf16")
     assert any(x["FOLD_HEADS"] for x in kernels)
+
+
+def kinds_of_layers(tmp_path, config):
+    """(head size, has a window, has sinks) of each."""
+    config |= {"dtype": "bfloat16"}
+    kernels = warm(saved(tmp_path, config), tmp_path / "bundle", "--batch-invariant")
+    return {(x["HEAD_DIM"], "WindowLeft" in x["visible"], x["sinks"] == "Sinks") for x in kernels}
+
+
+@pytest.mark.parametrize(
+    ("model_type", "needed"),
+    [
+        ("gemma4_text", {(256, True, False), (512, False, False)}),
+        ("zamba2", {(160, False, False)}),
+        ("mimo_v2_flash", {(192, True, True), (192, False, False)}),
+    ],
+)
+def test_each_layer_of_a_config_as_transformers_saves_it(tmp_path, model_type, needed):
+    config = pytest.importorskip("transformers").AutoConfig.for_model(model_type)
+    assert kinds_of_layers(tmp_path, json.loads(config.to_json_string())) >= needed
+
+
+def test_a_second_set_of_sizes(tmp_path):
+    sizes = {"global_head_dim": 96, "swa_head_dim": 32, "layer_types": ["sliding_attention"]}
+    assert kinds_of_layers(tmp_path, LLAMA | sizes) == {(96, False, False), (32, True, False)}
+
+
+def test_layers_of_an_unknown_type_are_named(tmp_path):
+    config = LLAMA | {"layer_types": ["conv", "novel", "full_attention", "novel"]}
+    command = [sys.executable, "-m", "kiln", "warm", saved(tmp_path, config), "--batch-invariant"]
+    command += ["--target", "cpu", "--out", tmp_path / "bundle"]
+    child = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "the layers 1, 3 are of the type novel" in child.stderr
 
 
 def test_an_mla_config_for_a_gpu_that_is_not_there(tmp_path):

@@ -28,6 +28,11 @@ void addModel(Work &work, const fs::path &file, const WarmOptions &options) {
   const Model model =
       readModel(file, options.dtype ? std::optional(dtypeNamed(*options.dtype)) : std::nullopt);
   work.hasModel = true;
+  for (const auto &[type, numbers] : model.unknown)
+    fmt::print(stderr,
+               "kiln: warning: {}: the layers {} are of the type {}, whose kernels are not known; "
+               "add them from the cache of a real run\n",
+               file.string(), fmt::join(numbers, ", "), type);
   for (const std::string &target : options.targets) {
     // All GPUs have the same variants.
     const kiln_device device{target == "cpu" ? KILN_DEVICE_CPU : KILN_DEVICE_CUDA, 0};

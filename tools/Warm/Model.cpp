@@ -1,103 +1,104 @@
 #include "tools/Warm/Model.h"
 
-#include <cstring>
-#include <fstream>
-#include <regex>
-
-#include "tools/Report.h"
+#include "tools/Warm/Config.h"
 
 namespace kiln::tool {
 namespace {
 
-using Names = std::initializer_list<const char *>;
+/// Which keys a layer's queries see.
+enum class Reach : uint8_t { Full, Window, Chunks, NoAttention };
 
-/// Python writes Infinity and NaN, which JSON lacks.
-Json parse(const std::filesystem::path &file) {
-  std::ifstream stream(file);
-  if (!stream)
-    throw std::runtime_error(std::strerror(errno));
-  const std::string text(std::istreambuf_iterator<char>(stream), {});
-  return Json::parse(std::regex_replace(text, std::regex("-?Infinity|NaN"), "null"));
+/// By the names in "layer_types".
+const std::map<std::string_view, Reach> &reaches() {
+  static const std::map<std::string_view, Reach> known{{"full_attention", Reach::Full},
+                                                       {"attention", Reach::Full},
+                                                       {"hybrid", Reach::Full},
+                                                       {"sliding_attention", Reach::Window},
+                                                       {"hybrid_sliding", Reach::Window},
+                                                       {"chunked_attention", Reach::Chunks},
+                                                       {"linear_attention", Reach::NoAttention},
+                                                       {"mamba", Reach::NoAttention},
+                                                       {"conv", Reach::NoAttention},
+                                                       {"moe", Reach::NoAttention},
+                                                       {"mlp", Reach::NoAttention}};
+  return known;
 }
 
-class Config {
-public:
-  /// A model with several parts nests that of its text.
-  explicit Config(const Json &whole) : whole(whole), fields(whole) {
-    if (!whole.is_object())
-      throw std::runtime_error("expected a JSON object");
-    for (const char *name : {"language_config", "llm_config", "text_config"})
-      if (whole.value(name, Json()).is_object())
-        fields = whole[name], prefix = fmt::format("{}.", name);
-    if (const Json nested = find({"attn_config"}); nested.is_object())
-      fields.update(nested);
-  }
+/// No field of a config tells of these.
+bool hasSinks(const Json &type, Reach reach) {
+  constexpr std::array kInEveryLayer{
+      "deepseek_v4",    "flint", "gpt_oss",       "granite_swa",
+      "granitemoe_swa", "hy_v4", "hy_v4_vl_text", "openai_privacy_filter"};
+  return std::ranges::count(kInEveryLayer, type) > 0 ||
+         (type == "mimo_v2_flash" && reach == Reach::Window);
+}
 
-  /// The first of these that has a value, or null.
-  Json find(Names names) const {
-    for (const char *name : names)
-      if (!fields.value(name, Json()).is_null())
-        return fields[name];
-    return {};
-  }
+/// Some models have a second set of sizes, for their layers with windows or for the others.
+Config sizedFor(const Config &config, Reach reach) {
+  if (reach == Reach::Window)
+    return config.with({{"head_dim", config.find({"swa_head_dim"})},
+                        {"v_head_dim", config.find({"swa_v_head_dim"})},
+                        {"num_attention_heads", config.find({"swa_num_attention_heads"})},
+                        {"num_key_value_heads", config.find({"swa_num_key_value_heads"})}});
+  return config.with({{"head_dim", config.find({"global_head_dim"})},
+                      {"num_key_value_heads", config.find({"num_global_key_value_heads"})}});
+}
 
-  bool has(Names names) const {
-    const Json value = find(names);
-    return !value.is_null() && value != false && value != 0;
-  }
-
-  int count(Names names) const {
-    const Json value = find(names);
-    if (value.is_null())
-      throw std::runtime_error(fmt::format("it lacks {}{}", prefix, *names.begin()));
-    if (!value.is_number_integer() || value < 1 || value > std::numeric_limits<int>::max())
-      throw std::runtime_error(fmt::format("{}{}: expected a positive integer, got {}", prefix,
-                                           *names.begin(), value.dump()));
-    return value;
-  }
-
-  kiln_dtype dtype() const {
-    Json name = find({"dtype", "torch_dtype"});
-    for (const char *field : {"dtype", "torch_dtype"})
-      name = name.is_null() ? whole.value(field, Json()) : name;
-    if (name == "bfloat16" || name == "float16")
-      return name == "bfloat16" ? KILN_DTYPE_BF16 : KILN_DTYPE_F16;
-    if (name == "float32")
-      return KILN_DTYPE_F32;
-    throw std::runtime_error(name.is_null() ? "it lacks dtype and torch_dtype; give --dtype"
-                                            : "its dtype is " + name.dump() + "; give --dtype");
-  }
-
-private:
-  Json whole, fields;
-  std::string prefix;
-};
-
-Model describe(const Config &config, std::optional<kiln_dtype> dtype) {
+Layer describeLayer(const Config &config, Reach reach) {
   const Json type = config.find({"model_type"});
-  Model model{.hasWindows =
-                  config.has({"sliding_window"}) && config.find({"use_sliding_window"}) != false,
-              .hasChunks = config.has({"attention_chunk_size"}),
+  Layer layer{.hasWindow = reach == Reach::Window,
+              .hasChunks = reach == Reach::Chunks,
               .hasSoftcap = config.has({"attn_logit_softcapping"}),
-              .hasSinks = type == "gpt_oss",
+              .hasSinks = hasSinks(type, reach),
               .hasAlibi = config.has({"alibi"}) || type == "bloom"};
 
   const int heads = config.count({"num_attention_heads", "n_head", "n_heads", "num_heads"});
   if (config.has({"kv_lora_rank"})) {
-    model.latent = {config.count({"kv_lora_rank"}), config.count({"qk_rope_head_dim"})};
-    model.headDim = config.count({"qk_nope_head_dim"}) + model.latent->ropeDim;
-    model.valueDim = config.count({"v_head_dim"});
+    layer.latent = {config.count({"kv_lora_rank"}), config.count({"qk_rope_head_dim"})};
+    layer.headDim = config.count({"qk_nope_head_dim"}) + layer.latent->ropeDim;
+    layer.valueDim = config.count({"v_head_dim"});
   } else {
-    const Names size{"head_dim", "kv_channels"};
-    const Names kvHeads{"num_key_value_heads", "num_kv_heads", "multi_query_group_num",
-                        "kv_n_heads"};
-    model.headDim = config.has(size)
+    const Config::Names size{"head_dim", "attention_head_dim", "kv_channels"};
+    const Config::Names kvHeads{"num_key_value_heads", "num_kv_heads", "multi_query_group_num",
+                                "kv_n_heads"};
+    layer.headDim = config.has(size)
                         ? config.count(size)
                         : config.count({"hidden_size", "n_embd", "n_embed", "d_model"}) / heads;
-    model.valueDim = config.has({"v_head_dim"}) ? config.count({"v_head_dim"}) : model.headDim;
+    layer.valueDim = config.has({"v_head_dim"}) ? config.count({"v_head_dim"}) : layer.headDim;
     // With multi_query, an older Falcon has one KV head, whatever num_kv_heads says.
-    model.sharesKeys = (config.has({"multi_query"}) && !config.has({"new_decoder_architecture"})) ||
+    layer.sharesKeys = (config.has({"multi_query"}) && !config.has({"new_decoder_architecture"})) ||
                        (config.has(kvHeads) && config.count(kvHeads) < heads);
+  }
+  return layer;
+}
+
+/// Its keys are layers' numbers, which may have leading zeros.
+Json overridesFor(const Config &config, size_t number) {
+  const Json all = config.find({"per_layer_config"});
+  for (const auto &entry : all.items())
+    if (entry.key() == fmt::format("{:0{}}", number, entry.key().size()))
+      return entry.value();
+  return Json::object();
+}
+
+Model describe(const Config &config, std::optional<kiln_dtype> dtype) {
+  Model model;
+  const auto add = [&](Reach reach, const Json &overrides = Json::object()) {
+    model.layers.insert(describeLayer(sizedFor(config, reach).with(overrides), reach));
+  };
+  add(Reach::Full);
+  if (config.has({"sliding_window"}) && config.find({"use_sliding_window"}) != false)
+    add(Reach::Window);
+  if (config.has({"attention_chunk_size"}))
+    add(Reach::Chunks);
+
+  const Json types = config.find({"layer_types", "layers_block_type"});
+  for (size_t number = 0; types.is_array() && number < types.size(); ++number) {
+    const auto known = reaches().find(plain(types[number]));
+    if (known == reaches().end())
+      model.unknown[plain(types[number])].push_back(number);
+    else if (known->second != Reach::NoAttention)
+      add(known->second, overridesFor(config, number));
   }
   model.dtype = dtype ? *dtype : config.dtype();
   return model;
@@ -106,7 +107,7 @@ Model describe(const Config &config, std::optional<kiln_dtype> dtype) {
 } // namespace
 
 Model readModel(const std::filesystem::path &file, std::optional<kiln_dtype> dtype) try {
-  return describe(Config(parse(file)), dtype);
+  return describe(Config(file), dtype);
 } catch (const std::exception &error) {
   throw std::runtime_error(fmt::format("{}: {}", file.string(), error.what()));
 }

@@ -2,26 +2,36 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
+#include <set>
+#include <vector>
 
 #include <kiln/kiln.h>
 
 namespace kiln::tool {
 
-struct Model {
+struct Layer {
   /// MLA's compressed cache.
   struct Latent {
     int rank, ropeDim;
+
+    auto operator<=>(const Latent &) const = default;
   };
 
-  kiln_dtype dtype;
   int headDim, valueDim;
   bool sharesKeys; ///< Between several heads.
   std::optional<Latent> latent;
+  bool hasWindow, hasChunks, hasSoftcap, hasSinks, hasAlibi;
 
-  // Some layers may have these two, and others not.
-  bool hasWindows, hasChunks;
-  bool hasSoftcap, hasSinks, hasAlibi;
+  auto operator<=>(const Layer &) const = default;
+};
+
+struct Model {
+  kiln_dtype dtype;
+  std::set<Layer> layers; ///< One of each kind.
+  /// The numbers of the layers whose attention could not be worked out, by their type.
+  std::map<std::string, std::vector<size_t>> unknown;
 };
 
 /// `dtype` replaces the file's. An error names the file, and the field that is missing or bad.
