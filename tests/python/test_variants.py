@@ -17,7 +17,6 @@ from support import (
     draw,
     draw_packed,
     in_pages,
-    is_gpu,
     learned,
     oracle_for,
     relative_error,
@@ -74,8 +73,6 @@ def test_captures_of_each_shape_get_gradients(device):
 
 def test_captures_of_few_elements_get_exact_gradients():
     """In 16 bits, the ratio of two such errors would be a matter of chance."""
-    if is_gpu("cpu"):
-        pytest.skip("a GPU rounds float32")
     inputs = *draw("cpu", 70, 70, dtype=torch.float32), 1 + torch.rand(1), 1 + torch.rand(4)
     incoming = torch.randn_like(inputs[0])
 

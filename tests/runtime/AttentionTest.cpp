@@ -164,6 +164,8 @@ TEST_F(Attention, CountsPast31BitsAreRefused) {
   expect(largeGroup, "q: 65536 queries are too many");
   for (kiln_tensor *tensor : {&manyHeads.q, &manyHeads.k, &manyHeads.v, &manyHeads.out})
     tensor->shape[0] = tensor->shape[2] = 1 << 16;
+  manyHeads.out.strides[0] = 1 << 16;
+  manyHeads.out.data = std::bit_cast<void *>(intptr_t{4096}); // Far from the inputs.
   expect(manyHeads, "q: batch * heads * blocks");
 }
 

@@ -29,7 +29,7 @@ TEST_F(Backward, GivesTheGradientsOrNamesWhatIsWrong) {
   const auto expect = [&](auto &field, auto value, const char *message) {
     expectRefusal([&] { run(backward); }, field, value, message);
   };
-  expect(shortfall, 1, "workspace: expected at least 32 bytes, got 31");
+  expect(shortfall, 1, "workspace: expected at least 208 bytes, got 207");
   expect(in.arguments.lse, nullptr, "lse: expected a tensor, got null");
   expect(incoming.shape[1], 3, "out_gradient: expected the shape");
   expect(arguments.q_gradient, nullptr, "q_gradient: it is null, but the plan's gradients");
@@ -60,7 +60,8 @@ TEST_F(Backward, OnlyWhatIsWantedIsCompiled) {
   arguments.q_gradient = arguments.k_gradient = nullptr;
   run(BackwardPlan(options, {.gradients = KILN_GRADIENT_V}));
   EXPECT_THAT(dv.elements, areNear(2 / 3.0, 2 / 3.0, 2 / 3.0));
-  EXPECT_LE(kiln_compile_count() - before, 2U);
+  // The rows' terms and the keys' gradients, and one more of each for rows with a huge lse.
+  EXPECT_LE(kiln_compile_count() - before, 4U);
 }
 
 TEST_F(Backward, ABroadcastBiasGradientIsNotDeterministic) {

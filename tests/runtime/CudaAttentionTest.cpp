@@ -14,6 +14,9 @@ using testing::ElementsAre;
 
 constexpr int kKeyLengthsWord = 3;
 
+/// No launch is real, so nothing need lie at these addresses.
+void *page(intptr_t index) { return std::bit_cast<void *>(index * 4096); }
+
 struct CudaAttention : Fixture {
   CudaAttention() { useKernel("status"); }
 
@@ -28,11 +31,8 @@ struct CudaAttention : Fixture {
   /// Runs a plan and drops it. Returns the status words, and records the run alone.
   int32_t *runOnce() const {
     const Plan plan(options);
-    void *address = std::bit_cast<void *>(intptr_t{4096});
-    const kiln_tensor tokens = denseTensor(address, options.dtype, kGpu, {4, 1, 1, 64});
-    const kiln_tensor lengths = denseTensor(address, KILN_DTYPE_I32, kGpu, {4});
     recording() = {.block = std::vector<char>(sizeof(void *))};
-    plan.run({.q = &tokens, .k = &tokens, .v = &tokens, .out = &tokens, .seqused_k = &lengths});
+    plan.run({.q = &tokens, .k = &tokens, .v = &tokens, .out = &out, .seqused_k = &lengths});
     int32_t *words = nullptr;
     std::memcpy(static_cast<void *>(&words), recording().block.data(), sizeof(void *));
     return words;
@@ -40,6 +40,9 @@ struct CudaAttention : Fixture {
 
   kiln_plan_options options{
       .device = kGpu, .dtype = KILN_DTYPE_F16, .head_dim = 64, .has_seqused_k = true};
+  const kiln_tensor tokens = denseTensor(page(1), options.dtype, kGpu, {4, 1, 1, 64});
+  const kiln_tensor out = denseTensor(page(2), options.dtype, kGpu, {4, 1, 1, 64});
+  const kiln_tensor lengths = denseTensor(page(3), KILN_DTYPE_I32, kGpu, {4});
 };
 
 TEST_F(CudaAttention, BadMetadataIsToldOnceAndWithNoWait) {
@@ -78,13 +81,10 @@ TEST_F(CudaAttention, TheStatusWordsOutliveAReset) {
 TEST_F(CudaAttention, ASplitRunOnlyLaunchesOnItsStream) {
   options.splits = KILN_SPLITS_BALANCED;
   const Plan plan(options);
-  void *address = std::bit_cast<void *>(intptr_t{4096});
-  const kiln_tensor tokens = denseTensor(address, options.dtype, kGpu, {4, 1, 1, 64});
-  const kiln_tensor lengths = denseTensor(address, KILN_DTYPE_I32, kGpu, {4});
   const auto run = [&] {
-    plan.run({.q = &tokens, .k = &tokens, .v = &tokens, .out = &tokens, .seqused_k = &lengths},
+    plan.run({.q = &tokens, .k = &tokens, .v = &tokens, .out = &out, .seqused_k = &lengths},
              {.stream = std::bit_cast<void *>(intptr_t{7}),
-              .workspace = address,
+              .workspace = page(4),
               .workspace_bytes = plan.workspaceBytes(4, 4, 1)});
   };
   recording() = {.failing = "launch"};
@@ -102,11 +102,9 @@ TEST_F(CudaAttention, APlanKeepsTheContextThatItWasMadeIn) {
   const Plan own(options);
   popContext();
 
-  const kiln_tensor tokens =
-      denseTensor(std::bit_cast<void *>(intptr_t{4096}), options.dtype, kGpu, {4, 1, 1, 64});
   recording() = {};
   for (const Plan *plan : {&own, &primary})
-    plan->run({.q = &tokens, .k = &tokens, .v = &tokens, .out = &tokens});
+    plan->run({.q = &tokens, .k = &tokens, .v = &tokens, .out = &out});
   EXPECT_THAT(recording().calls,
               ElementsAre(testing::EndsWith("on 1 in context 1"), testing::EndsWith("on 1")));
   EXPECT_EQ(contextDepth(), 0);

@@ -53,14 +53,18 @@ Claim claimOf(ShareOp share) { return {share, SharedFormat(tileOf(share)).bytes(
 class Allocator {
 public:
   explicit Allocator(func::FuncOp kernel) : kernel(kernel) {
-    kernel.walk([&](RingOp ring) { claims.push_back(claimOf(ring)); });
+    SmallVector<Claim> vectors; // They go last, where they push no tile off its alignment.
+    kernel.walk([&](RingOp ring) {
+      Claim claim = claimOf(ring);
+      (claim.isVector() ? vectors : claims).push_back(claim);
+    });
     kernel.walk([&](BulkStoreOp store) { claims.push_back(claimOf(store, warpgroupsOf(kernel))); });
     kernel.walk(
         [&](ShareOp share) { (isPassing(share) ? passing : claims).push_back(claimOf(share)); });
     if (!passing.empty())
       claims.push_back(*llvm::max_element(
           passing, [](const Claim &a, const Claim &b) { return a.bytes() < b.bytes(); }));
-    std::ranges::stable_partition(claims, std::not_fn(&Claim::isVector));
+    claims.append(vectors);
   }
 
   LogicalResult run() {

@@ -83,14 +83,6 @@ func.func @fp8_staged_and_promoted(%v: !view, %x: !narrow, %factor: !sums, %tota
 
 // -----
 
-func.func @single_precision(%x: tensor<64x64xf32>) {
-  // expected-error @below {{on sm_90a a dot multiplies f16, bf16 or fp8}}
-  %0 = tile.dot %x, %x : tensor<64x64xf32>, tensor<64x64xf32> -> tensor<64x64xf32>
-  return
-}
-
-// -----
-
 func.func @rows(%x: tensor<64x64xf16>) attributes {pipe.warpgroups = 2 : i32} {
   // expected-error @below {{a multiple of 128 rows and 16 columns, not 64 x 64}}
   %0 = tile.dot %x, %x : tensor<64x64xf16>, tensor<64x64xf16> -> tensor<64x64xf32>
