@@ -113,8 +113,10 @@ void AppendPlan::run(const kiln_append_arguments &given, const kiln_launch_optio
   operands.vDescale.factors = optional("v_descale", given.v_descale, KILN_DTYPE_F32, {heads});
   takePlaces(operands, given);
   takeAngles(operands, given);
-  // In MLA's cache the values are the start of the keys.
-  if (operands.v.data != k.data || operands.vCache.data != cache.data)
+  // In MLA's cache the values are the start of the keys. And paged caches may be views of one pool
+  // at different offsets, since only the pages that are named count.
+  if (operands.vCache.data == cache.data ? operands.v.data != k.data
+                                         : planned.cache_layout == KILN_LAYOUT_DENSE)
     expectApart({{&cache, &operands.vCache}}, {});
   for (const Tensor *written : {&operands.kCache, &operands.vCache})
     expectApart({{written}}, {{&k, &operands.v, &operands.positions, &operands.batches,

@@ -22,7 +22,7 @@ EQUAL = {
     "gpt2": ["static"],  # It asks how many axes its mask has.
     "phimoe": ["positions", "offsets", "continuous"],  # Its window is only in its mask.
     "inkling2": ["left", "dynamic"],  # It has a sink for each query.
-    "deepseek_v32": ["left"],  # It writes the keys that it selects into its mask.
+    "deepseek_v32": ["left"],  # It selects keys for each query.
     "bridgetower": ["plain"],  # It calls layers causal that are not.
     "bart": ["positions", "offsets"],  # It ignores positions.
     "gemma3": ["image"],  # The tokens of an image see each other.

@@ -81,6 +81,15 @@ def test_caches_over_the_new_tokens_or_one_another(device):
         kiln.append(other[:, :1], other[:, 1:2], cache, cache, positions)
 
 
+def test_paged_caches_may_lie_a_page_apart_in_one_pool(device):
+    _, k, v = draw(device, 1, 1)
+    pool = k.new_zeros(2 * len(k) + 1, 4, *k.shape[2:])
+    table = integers([[2 * sequence] for sequence in range(len(k))], device)
+    kiln.append(k, v, pool[:-1], pool[1:], integers([3], device), block_table=table)
+    assert torch.equal(pool[:-1:2, 3:], k)
+    assert torch.equal(pool[1::2, 3:], v)
+
+
 def test_an_output_whose_rows_run_into_one_another(device):
     q, k, v = draw(device, 8, 8)
     out = torch.empty_like(q).as_strided(q.shape, (2048, 256, 32, 1))

@@ -222,6 +222,15 @@ def test_a_sink_for_each_query(offsets):
     assert_close(*[(x, torch.autograd.grad(x.square().sum(), inputs)) for x in (out, exact)])
 
 
+def test_indices_narrow_a_mask():
+    q, k, v = torch.randn(3, 1, 2, 40, 16)
+    indices = torch.stack([I, I // 2, I.flip(0), torch.full_like(I, -1)], -1)[None]
+    selected = (indices[..., None] == I).any(-2)
+    expected = attend(q, k, v, (CAUSAL & selected)[None])
+    for mask in causal_mask(1, 40), CAUSAL[None, None]:
+        assert_close(attend(q, k, v, mask, indices=indices), expected)
+
+
 @pytest.mark.parametrize("name", ["block_indices", "indices", "output_attentions", "a_new_idea"])
 def test_other_keywords_are_refused_by_name(name):
     q, k, v = torch.randn(3, 1, 2, 40, 16)

@@ -1,5 +1,6 @@
 // What attention asks of the CUDA driver. The kernel is a stand-in that takes only `status`.
 #include <bit>
+#include <cstdlib>
 #include <cstring>
 
 #include "tests/cache/Samples.h"
@@ -68,11 +69,12 @@ TEST_F(CudaAttention, PlansShareTheirStatusWords) {
 
 TEST_F(CudaAttention, TheStatusWordsOutliveAReset) {
   int32_t *before = runOnce();
-  before[kKeyLengthsWord] = 9; // The driver frees them.
+  before[kKeyLengthsWord] = 9;
   destroyContext(kGpu.index + 1);
   EXPECT_EQ(kiln_device_check(kGpu), KILN_OK);
   int32_t *after = runOnce();
   EXPECT_NE(after, before);
+  std::free(before); // As a real reset would have.
   after[kKeyLengthsWord] = 4;
   EXPECT_THAT([] { check(kiln_device_check(kGpu)); },
               refuses("seqused_k: the entry for sequence 3"));

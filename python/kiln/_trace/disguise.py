@@ -46,7 +46,7 @@ class _Disguises(TorchFunctionMode):
         self, function: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> object:
         name, named = function.__name__, kwargs or {}
-        if name == "__get__" or not self.is_among((*args, *named.values())):
+        if name in ("__get__", "__repr__") or not self.is_among((*args, *named.values())):
             return function(*args, **named)
         given, named = self.take_off(args), {key: self.take_off(x) for key, x in named.items()}
         if name.endswith("_") and self.is_among(args[:1]):  # An operator, or a method in place.

@@ -12,7 +12,7 @@ from kiln._attention import attention
 from kiln.transformers._batching import window_of
 from kiln.transformers._documents import Packing
 from kiln.transformers._keywords import translate
-from kiln.transformers._masks import Mask, resolve
+from kiln.transformers._masks import Mask, narrow_to, resolve
 from kiln.transformers._models import is_causal
 from kiln.transformers._patterns import Pattern
 
@@ -28,7 +28,9 @@ def attention_forward(
     **given: Any,
 ) -> tuple[Tensor, None]:
     """Takes (B, heads, tokens, width), and returns (B, tokens, heads, width)."""
-    options = translate(given, has_mask=attention_mask is not None)
+    options = translate(given, has_mask=isinstance(attention_mask, Tensor))
+    if isinstance(attention_mask, Tensor) and given.get("indices") is not None:
+        attention_mask = narrow_to(attention_mask, given["indices"], key.shape[2])
     q, k, v = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
     if not q.dtype == k.dtype == v.dtype:  # Layers kept in float32, as in PEFT, widen q and k.
         q, k = q.to(v.dtype), k.to(v.dtype)

@@ -55,7 +55,7 @@ def translate(given: Mapping[str, Any], has_mask: bool) -> dict[str, Any]:
             continue
         if name in _OPTIONS:
             options[_OPTIONS[name]] = value
-        # Sparse models write the keys that they select into the mask.
+        # The keys that a sparse model selects narrow its mask.
         elif name not in _KNOWN and not (name == "indices" and has_mask):
             raise ValueError(
                 f"{name}: Kiln does not implement this keyword of attention; "
