@@ -26,9 +26,7 @@ void emitDot(ImplicitLocOpBuilder &b, const Processor &processor, const Buffer &
     auto rowOf = [&](int64_t sum) { return top + sum / vectors; };
     auto columnOf = [&](int64_t sum) { return left + sum % vectors * lanes; };
 
-    Values sums;
-    for (int64_t sum : llvm::seq(rows * vectors))
-      sums.push_back(addend ? addend->loadVector(rowOf(sum), columnOf(sum)) : constant(b, type, 0));
+    Values sums(rows * vectors, constant(b, type, 0));
     sums = accumulate(b, lhs.width(), 1, sums, [&](Term depth, ValueRange partial) {
       Values across, next;
       for (int64_t vector : llvm::seq(vectors))
@@ -40,8 +38,12 @@ void emitDot(ImplicitLocOpBuilder &b, const Processor &processor, const Buffer &
       }
       return next;
     });
-    for (int64_t sum : llvm::seq(rows * vectors))
-      result.store({b, sums[sum]}, rowOf(sum), columnOf(sum));
+    // The addend comes last, since a large one would swallow small products one at a time.
+    for (int64_t sum : llvm::seq(rows * vectors)) {
+      Term total{b, sums[sum]};
+      result.store(addend ? total + addend->loadVector(rowOf(sum), columnOf(sum)) : total,
+                   rowOf(sum), columnOf(sum));
+    }
   };
 
   forEachBlock(b, result.width(), blockVectors * lanes, [&](Term left, int64_t columns) {
