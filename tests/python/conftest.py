@@ -4,6 +4,7 @@ import tempfile
 from itertools import groupby
 
 import pytest
+import setuptools  # noqa: F401  Inductor needs it, and it cannot load once pip has been looked for.
 import torch
 
 from simulated import simulate
@@ -29,6 +30,8 @@ def pytest_configure(config):
         config.add_cleanup(cache.cleanup)
         os.environ["KILN_CACHE_DIR"] = cache.name
         os.environ["KILN_TUNING_DIR"] = f"{cache.name}/untuned"
+        # Inductor's own would keep the backward graphs of other versions of Kiln.
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{cache.name}/inductor"
 
 
 @pytest.hookimpl(trylast=True)  # After -k and -m have chosen.

@@ -94,7 +94,7 @@ def seeing(what, device):
         "bias": {"bias": torch.randn(300, device=device)},
         "sinks": {"sinks": torch.randn(4, device=device)},
         "softcap": {"softcap": 50.0},
-        "score_mod": {"score_mod": lambda score, b, h, q, kv: (score + score.relu()) / 2},
+        "score_mod": {"score_mod": lambda score, b, h, q, kv: score + (score / 2).tanh()},
     }[what]
 
 
