@@ -12,7 +12,7 @@ namespace kiln {
 namespace {
 
 /// The PTX gets to the assembler by a way that NVIDIA does not document, and the cubins of 12.1 end
-/// in a device error. Those of 12.4, 12.8, 13.0 and 13.5 have been seen to run right.
+/// in a device error. Those of each release in this range have been seen to run right.
 constexpr std::pair kOldestGoodNvrtc{12, 4}, kNewestGoodNvrtc{13, 5};
 
 /// The few functions of nvrtc.h that Kiln calls, so that it builds where there is no CUDA. Each
