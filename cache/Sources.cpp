@@ -35,9 +35,26 @@ std::optional<FoundFile> findIn(const fs::path &folder, const std::string &name)
   return open(folder / name);
 }
 
+/// In the folder itself, or else in exactly one of those below it.
+std::optional<FoundFile> findUnder(const fs::path &root, const std::string &name) {
+  if (auto file = findIn(root, name))
+    return file;
+  std::optional<FoundFile> found;
+  for (const fs::directory_entry &entry :
+       fs::recursive_directory_iterator(root, fs::directory_options::skip_permission_denied)) {
+    if (entry.path().filename() != name)
+      continue;
+    if (found)
+      throw SourceError("the kernel library has two files named " + name + ": " +
+                        found->source.path + " and " + entry.path().string() + "; rename one");
+    found = open(entry.path());
+  }
+  return found;
+}
+
 std::optional<FoundFile> findIn(const SourceLibrary &library, const std::string &name) {
-  if (!library.folder.empty())
-    if (auto file = findIn(library.folder, name))
+  if (fs::is_directory(library.folder))
+    if (auto file = findUnder(library.folder, name))
       return file;
   const auto embedded = library.embedded.find(name);
   if (embedded == library.embedded.end())

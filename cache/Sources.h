@@ -16,7 +16,7 @@ struct SourceError : std::runtime_error {
 
 /// What an installation knows. A file that is not beside the one that needs it is looked for here.
 struct SourceLibrary {
-  std::filesystem::path folder;                     ///< First here, unless it is empty.
+  std::filesystem::path folder;                     ///< First here or below, unless it is empty.
   std::map<std::string, std::string_view> embedded; ///< Then here, by file name.
   std::vector<std::string_view> targets;            ///< Those that a schedule table may name.
 };

@@ -1,8 +1,8 @@
 include(CMakePackageConfigHelpers)
 find_package(Threads REQUIRED)
 
-# Each file of kernels_src/ becomes a pair of its name and its text.
-file(GLOB kernel_files CONFIGURE_DEPENDS
+# Each file of kernels_src/ becomes a pair of its name, without the folder, and its text.
+file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS
   ${PROJECT_SOURCE_DIR}/kernels_src/*.tile ${PROJECT_SOURCE_DIR}/kernels_src/*.schedules.json)
 add_custom_command(OUTPUT EmbeddedKernels.inc
   COMMAND ${CMAKE_COMMAND} "-DFILES=${kernel_files}" -DOUTPUT=EmbeddedKernels.inc

@@ -41,7 +41,8 @@ struct CommandLine {
         ->needs(source);
     app.add_option("--schedule", schedule, "JSON that replaces the table's schedule")
         ->needs(source);
-    app.add_option("-I", libraryFolder, "A folder to look for imports in")->needs(source);
+    app.add_option("-I", libraryFolder, "A folder in or below which to look for imports")
+        ->needs(source);
     app.add_option("--emit", emit, "What to print (default: manifest)")
         ->check(CLI::IsMember(
             {"ttir", "mlir", "llir", "ptx", "cubin", "amdgcn", "hsaco", "so", "manifest"}))

@@ -42,6 +42,18 @@ TEST_F(Sources, TheFolderAlsoServesEmbeddedFilesImports) {
   EXPECT_EQ(requestForModule("outer", {}, library).sources.at("b").text, "edited");
 }
 
+TEST_F(Sources, FindsAModuleInAnySubFolderOfTheLibrary) {
+  folder.write("library/hooks/more/b.tile", "nested");
+  EXPECT_EQ(requestForModule("outer", {}, library).sources.at("b").text, "nested");
+
+  folder.write("library/lib/b.tile", "another");
+  EXPECT_THAT([&] { requestForModule("outer", {}, library); },
+              ThrowsMessage<SourceError>(HasSubstr("two files named b.tile")));
+
+  folder.write("library/b.tile", "outermost");
+  EXPECT_EQ(requestForModule("outer", {}, library).sources.at("b").text, "outermost");
+}
+
 TEST_F(Sources, ReadsImportsAsPeopleSaveThem) {
   folder.write("main.tile", "\uFEFFfrom a import x\r\nfrom\tb  import(x)\r\n\r\nfrom c import x");
   EXPECT_EQ(request().sources.size(), 4U);

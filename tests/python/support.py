@@ -46,6 +46,12 @@ class Guarded:
         return self.tensor
 
 
+def library_file(name):
+    """A file of kernels_src/, whichever folder it is in."""
+    (path,) = (ROOT / "kernels_src").rglob(name)
+    return path
+
+
 def amid_poison(tensor, *, aligned=True):
     return Guarded(tensor.shape, tensor.dtype, tensor.device, aligned=aligned).tensor.copy_(tensor)
 

@@ -8,7 +8,6 @@ import kiln
 from flex import check_against_flex
 from kiln._options import LISTS_BY_KEY, LISTS_BY_QUERY
 from support import (
-    ROOT,
     Guarded,
     assert_same_bits,
     differentiate,
@@ -16,6 +15,7 @@ from support import (
     draw_packed,
     integers,
     learned,
+    library_file,
     oracle_for,
     reported,
     wait_and_check,
@@ -48,7 +48,7 @@ def test_built_lists_are_flexs(device, by_key):
         for part in ("num_blocks", "indices")
     ]
     hooks = {"key_blocks": "None", "query_blocks": "BlockLists"} if by_key else {}
-    source = ROOT / "kernels_src" / "block_mask.tile"
+    source = library_file("block_mask.tile")
     lists = [torch.full_like(x, -7) for x in expected]
     kiln.load(source, visible=["causal"], place=["top_left"], **hooks)(q, k, *lists)
     assert listed(*lists[:2]) == listed(*expected[:2])

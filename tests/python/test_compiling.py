@@ -9,9 +9,9 @@ import torch
 
 import kiln
 from kiln import _forward, _plans
-from support import ROOT, draw, run_python, run_script
+from support import draw, library_file, run_python, run_script
 
-FORWARD = ROOT / "kernels_src" / "attention_forward.tile"
+FORWARD = library_file("attention_forward.tile")
 
 
 def run_cold(script, device, cache, **settings):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import kiln
-from support import E4M3, ROOT, draw, run_python, run_script
+from support import E4M3, draw, library_file, run_python, run_script
 
 TRAIN = """
     import support, torch
@@ -70,4 +70,4 @@ def test_a_call_leads_to_its_entry_and_each_dot_to_its_line(device):
     assert [dot["fp8"] for dot in entry["dots"]] == [True, True]
     for dot in entry["dots"]:
         file, line = dot["places"][0].split(":")
-        assert "dot(" in (ROOT / "kernels_src" / file).read_text().splitlines()[int(line) - 1]
+        assert "dot(" in library_file(file).read_text().splitlines()[int(line) - 1]

@@ -15,7 +15,7 @@ import kiln
 from grids import aiter, grid, runner
 from grids.__main__ import GRIDS
 from grids.checks.__main__ import check
-from support import ROOT
+from support import ROOT, library_file
 
 
 def run_grids(*arguments, **settings):
@@ -91,7 +91,7 @@ def test_resuming_runs_what_has_not_passed(tmp_path):
     command = "fmha-save-softmax", "--match", "q-kv -save", "--results", results
     assert run_grids(*command, "--sample", 1) == (0, ["fmha-save-softmax: 1 passed, 0 failed"])
 
-    source = (ROOT / "kernels_src" / "attention_forward.tile").read_text()
+    source = library_file("attention_forward.tile").read_text()
     wrong = source.replace("softmax.average(", "1.1 * softmax.average(")
     (tmp_path / "attention_forward.tile").write_text(wrong)
     status, (*failures, counts) = run_grids(*command, KILN_KERNEL_DIR=str(tmp_path))

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import kiln
-from support import ROOT, draw
+from support import draw, library_file
 
 PLAIN_PARAMETERS = ["q", "k", "v", "out", "lse", "status", "scale"]
 
@@ -23,7 +23,7 @@ def compile_forward(tmp_path, monkeypatch):
     monkeypatch.setenv("KILN_NVRTC", "none")
 
     def parameters_and_ptx(**constants):
-        source = ROOT / "kernels_src" / "attention_forward.tile"
+        source = library_file("attention_forward.tile")
         manifest = kiln.load(source, HEAD_DIM=64, **constants).compile("sm_90a")
         (ptx,) = tmp_path.glob("*/kernel.ptx")
         return [x["name"] for x in manifest["kernels"][0]["parameters"]], ptx.read_text()

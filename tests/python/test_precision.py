@@ -6,13 +6,13 @@ import torch
 import kiln
 from random_calls import draw_call, seeds
 from support import (
-    ROOT,
     assert_same_bits,
     differentiate,
     draw,
     draw_packed,
     integers,
     learned,
+    library_file,
     poisoned_allocations,
     relative_error,
     wait_and_check,
@@ -135,7 +135,5 @@ def test_shares_of_the_gradient_over_keys_with_other_centres_add_up(device):
 
 
 def test_every_target_rotates_gradients_back_in_the_parts_that_it_rotated_forth():
-    forth, back = (
-        ROOT / "kernels_src" / f"{x}.schedules.json" for x in ("attention_narrow", "quantize")
-    )
+    forth, back = (library_file(f"{x}.schedules.json") for x in ("attention_narrow", "quantize"))
     assert forth.read_text() == back.read_text()

@@ -7,7 +7,7 @@ import torch
 
 import kiln
 from oracle import assert_accurate
-from support import ROOT, Guarded, assert_holds, draw, load, whole
+from support import ROOT, Guarded, assert_holds, draw, library_file, load, whole
 
 
 def rings(depth, *views):
@@ -17,7 +17,7 @@ def rings(depth, *views):
 def attend(q, k, v, causal, **choices):
     batch, queries, heads, head_dim = q.shape
     kernel = kiln.load(
-        ROOT / "kernels_src" / "attention_forward.tile",
+        library_file("attention_forward.tile"),
         T="f16" if q.dtype == torch.float16 else "bf16",
         HEAD_DIM=head_dim,
         visible=["causal"] if causal else [],

@@ -3,7 +3,7 @@
 import pytest
 
 import kiln
-from support import ROOT
+from support import library_file
 
 # How many KiB of shared memory the smallest device that runs each target gives to a block.
 SHARED = {"sm_80": 99, "sm_89": 99, "sm_100a": 99, "sm_120a": 99}
@@ -50,7 +50,7 @@ def cases(families):
 
 
 def compile_within_limits(target, module, constants):
-    manifest = kiln.load(ROOT / "kernels_src" / f"{module}.tile", **constants).compile(target)
+    manifest = kiln.load(library_file(f"{module}.tile"), **constants).compile(target)
     (kernel,) = manifest["kernels"]
     assert manifest["loadable"] == ("kernel.cubin" if target.startswith("sm") else "kernel.hsaco")
     assert kernel["registers"] > 0
@@ -79,7 +79,7 @@ def test_nor_do_the_kernels_around_them_spill(target, family):
 
 @pytest.mark.parametrize("target", [target for target in SHARED if target not in WITHOUT_FP8])
 def test_wide_heads_are_rotated_within_shared_memory(target):
-    kernel = kiln.load(ROOT / "kernels_src" / "quantize.tile", WIDTH=256, ROTATION=1)
+    kernel = kiln.load(library_file("quantize.tile"), WIDTH=256, ROTATION=1)
     assert kernel.compile(target)["kernels"][0]["shared_bytes"] <= SHARED[target] * 1024
 
 
@@ -101,5 +101,5 @@ WIDE = {
 @pytest.mark.parametrize("target", ["sm_90a", "sm_89", "gfx942"])
 def test_the_widest_heads_fit(target, family):
     module, constants = WIDE[family]
-    manifest = kiln.load(ROOT / "kernels_src" / f"{module}.tile", **constants).compile(target)
+    manifest = kiln.load(library_file(f"{module}.tile"), **constants).compile(target)
     assert manifest["kernels"][0]["shared_bytes"] <= SHARED.get(target, 227) * 1024
