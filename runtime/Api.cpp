@@ -5,6 +5,7 @@
 
 #include "cache/Files.h"
 #include "cache/Fp8Report.h"
+#include "runtime/Api/Info.h"
 #include "runtime/Attention/Append.h"
 #include "runtime/Attention/Dropout.h"
 #include "runtime/Attention/Merge.h"
@@ -12,12 +13,11 @@
 #include "runtime/Attention/Narrow.h"
 #include "runtime/Attention/Quantize.h"
 #include "runtime/Attention/Training.h"
-#include "runtime/Compiler.h"
-#include "runtime/DiskCache.h"
-#include "runtime/Info.h"
-#include "runtime/KernelLibrary.h"
-#include "runtime/Log.h"
-#include "runtime/Settings.h"
+#include "runtime/Images/Compiler.h"
+#include "runtime/Images/DiskCache.h"
+#include "runtime/Images/KernelLibrary.h"
+#include "runtime/Support/Log.h"
+#include "runtime/Support/Settings.h"
 #include "runtime/Tuning/Search.h"
 
 struct kiln_plan : kiln::attention::ForwardPlan {

@@ -6,24 +6,13 @@ file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS
   ${PROJECT_SOURCE_DIR}/kernels_src/*.tile ${PROJECT_SOURCE_DIR}/kernels_src/*.schedules.json)
 add_custom_command(OUTPUT EmbeddedKernels.inc
   COMMAND ${CMAKE_COMMAND} "-DFILES=${kernel_files}" -DOUTPUT=EmbeddedKernels.inc
-    -P ${CMAKE_CURRENT_SOURCE_DIR}/Embed.cmake
-  DEPENDS Embed.cmake ${kernel_files}
+    -P ${CMAKE_CURRENT_SOURCE_DIR}/Images/Embed.cmake
+  DEPENDS Images/Embed.cmake ${kernel_files}
   VERBATIM)
 
 # The library's insides, which the tests link too.
-add_library(kiln-runtime OBJECT
-  Api.cpp Compiler.cpp Device.cpp DiskCache.cpp Images.cpp Info.cpp KernelLibrary.cpp Launcher.cpp
-  Log.cpp MemoryFile.cpp Nvrtc.cpp Overlap.cpp Process.cpp Settings.cpp Targets.cpp
-  Attention/Append.cpp Attention/Backward.cpp Attention/BlockMask.cpp Attention/Checks.cpp
-  Attention/Descales.cpp Attention/Dropout.cpp Attention/Forward.cpp Attention/Limits.cpp
-  Attention/Merge.cpp Attention/Migration.cpp Attention/Modules.cpp Attention/Narrow.cpp
-  Attention/Operands.cpp Attention/Quantize.cpp Attention/Recipe.cpp Attention/Splitter.cpp Attention/Stage.cpp Attention/Status.cpp
-  Attention/Tensors.cpp Attention/Training.cpp
-  CPU/CpuDevice.cpp CPU/ThreadPool.cpp
-  CUDA/Contexts.cpp CUDA/CudaDevice.cpp CUDA/Driver.cpp CUDA/Library.cpp CUDA/TensorMaps.cpp
-  HIP/Driver.cpp HIP/HipDevice.cpp
-  Tuning/Choice.cpp Tuning/Neighbours.cpp Tuning/Override.cpp Tuning/Search.cpp
-  EmbeddedKernels.inc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+add_library(kiln-runtime OBJECT ${sources} EmbeddedKernels.inc)
 target_include_directories(kiln-runtime PUBLIC include PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(kiln-runtime PRIVATE KILN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kiln-runtime PUBLIC kiln-cache Threads::Threads ${CMAKE_DL_LIBS})
@@ -37,7 +26,7 @@ target_include_directories(kiln INTERFACE
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 # Never unloaded, since its threads and fork handlers outlive any call.
 target_link_options(kiln PRIVATE
-  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Exports.map,-z,nodelete)
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/Api/Exports.map,-z,nodelete)
 if(NOT KILN_SANITIZE) # A sanitizer's functions come with the program.
   target_link_options(kiln PRIVATE LINKER:--no-undefined)
 endif()

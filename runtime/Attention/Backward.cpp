@@ -6,8 +6,8 @@
 #include "runtime/Attention/Checks.h"
 #include "runtime/Attention/Counters.h"
 #include "runtime/Attention/Limits.h"
-#include "runtime/Dtype.h"
-#include "runtime/Overlap.h"
+#include "runtime/Devices/Overlap.h"
+#include "runtime/Support/Dtype.h"
 
 namespace kiln::attention {
 namespace {

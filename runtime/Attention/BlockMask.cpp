@@ -1,7 +1,7 @@
 #include "runtime/Attention/BlockMask.h"
 
 #include "runtime/Attention/Limits.h"
-#include "runtime/Dtype.h"
+#include "runtime/Support/Dtype.h"
 
 namespace kiln::attention {
 namespace {

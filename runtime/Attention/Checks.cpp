@@ -1,6 +1,6 @@
 #include "runtime/Attention/Checks.h"
 
-#include "runtime/Dtype.h"
+#include "runtime/Support/Dtype.h"
 
 namespace kiln::attention {
 

@@ -2,7 +2,7 @@
 // memset between them, each kernel can start while the one before it ends.
 #pragma once
 
-#include "runtime/Launcher.h"
+#include "runtime/Devices/Launcher.h"
 
 namespace kiln::attention {
 

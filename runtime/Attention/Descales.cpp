@@ -1,7 +1,7 @@
 #include "runtime/Attention/Descales.h"
 
 #include "runtime/Attention/Limits.h"
-#include "runtime/Error.h"
+#include "runtime/Support/Error.h"
 
 namespace kiln::attention {
 

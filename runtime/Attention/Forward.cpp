@@ -4,8 +4,8 @@
 
 #include "runtime/Attention/BlockMask.h"
 #include "runtime/Attention/Limits.h"
-#include "runtime/Dtype.h"
-#include "runtime/Overlap.h"
+#include "runtime/Devices/Overlap.h"
+#include "runtime/Support/Dtype.h"
 
 namespace kiln::attention {
 

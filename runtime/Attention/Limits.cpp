@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/Error.h"
+#include "runtime/Support/Error.h"
 
 namespace kiln::attention {
 

@@ -2,9 +2,9 @@
 
 #include <future>
 
-#include "runtime/Device.h"
-#include "runtime/Error.h"
-#include "runtime/KernelLibrary.h"
+#include "runtime/Devices/Device.h"
+#include "runtime/Images/KernelLibrary.h"
+#include "runtime/Support/Error.h"
 #include "runtime/Tuning/Override.h"
 
 namespace kiln::attention {

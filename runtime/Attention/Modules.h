@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "runtime/Images.h"
+#include "runtime/Images/Images.h"
 
 namespace kiln::attention {
 

@@ -2,7 +2,7 @@
 
 #include "runtime/Attention/Checks.h"
 #include "runtime/Attention/Limits.h"
-#include "runtime/Dtype.h"
+#include "runtime/Support/Dtype.h"
 
 namespace kiln::attention {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "runtime/Attention/Checks.h"
-#include "runtime/Dtype.h"
+#include "runtime/Support/Dtype.h"
 
 namespace kiln::attention {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "runtime/Attention/Modules.h"
 #include "runtime/Attention/Operands.h"
-#include "runtime/Launcher.h"
+#include "runtime/Devices/Launcher.h"
 
 namespace kiln::attention {
 

@@ -3,9 +3,9 @@
 #include <atomic>
 #include <mutex>
 
-#include "runtime/Device.h"
-#include "runtime/Dtype.h"
-#include "runtime/PerProcess.h"
+#include "runtime/Devices/Device.h"
+#include "runtime/Support/Dtype.h"
+#include "runtime/Support/PerProcess.h"
 
 namespace kiln::attention {
 namespace {

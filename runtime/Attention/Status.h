@@ -5,7 +5,7 @@
 
 #include "runtime/Attention/Recipe.h"
 #include "runtime/Attention/Tensors.h"
-#include "runtime/MappedMemory.h"
+#include "runtime/Devices/MappedMemory.h"
 
 namespace kiln::attention {
 

@@ -3,9 +3,9 @@
 #include <bit>
 #include <vector>
 
-#include "runtime/Dtype.h"
-#include "runtime/Launcher.h"
-#include "runtime/Overlap.h"
+#include "runtime/Devices/Launcher.h"
+#include "runtime/Devices/Overlap.h"
+#include "runtime/Support/Dtype.h"
 
 namespace kiln::attention {
 namespace {

@@ -1,7 +1,7 @@
 #include "runtime/Attention/Training.h"
 
-#include "runtime/Device.h"
-#include "runtime/Dtype.h"
+#include "runtime/Devices/Device.h"
+#include "runtime/Support/Dtype.h"
 
 namespace kiln::attention {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "cache/Files.h"
 #include "cache/Key.h"
-#include "runtime/Error.h"
-#include "runtime/Settings.h"
+#include "runtime/Support/Error.h"
+#include "runtime/Support/Settings.h"
 
 namespace kiln::tuning {
 

@@ -3,9 +3,9 @@
 #include <mutex>
 
 #include "cache/Key.h"
-#include "runtime/Error.h"
-#include "runtime/PerProcess.h"
-#include "runtime/Settings.h"
+#include "runtime/Support/Error.h"
+#include "runtime/Support/PerProcess.h"
+#include "runtime/Support/Settings.h"
 
 namespace kiln::tuning {
 namespace {

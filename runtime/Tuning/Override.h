@@ -1,7 +1,7 @@
 // Which choice planning takes: a saved one, or during a search the one on trial.
 #pragma once
 
-#include "runtime/Images.h"
+#include "runtime/Images/Images.h"
 #include "runtime/Tuning/Choice.h"
 
 namespace kiln::tuning {

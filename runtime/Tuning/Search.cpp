@@ -6,14 +6,14 @@
 #include <future>
 #include <set>
 
-#include "runtime/CPU/ThreadPool.h"
-#include "runtime/Compiler.h"
-#include "runtime/Device.h"
-#include "runtime/Error.h"
-#include "runtime/Images.h"
-#include "runtime/Log.h"
-#include "runtime/Settings.h"
-#include "runtime/Targets.h"
+#include "runtime/Devices/CPU/ThreadPool.h"
+#include "runtime/Devices/Device.h"
+#include "runtime/Devices/Targets.h"
+#include "runtime/Images/Compiler.h"
+#include "runtime/Images/Images.h"
+#include "runtime/Support/Error.h"
+#include "runtime/Support/Log.h"
+#include "runtime/Support/Settings.h"
 #include "runtime/Tuning/Neighbours.h"
 #include "runtime/Tuning/Override.h"
 

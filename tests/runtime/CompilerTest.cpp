@@ -1,5 +1,5 @@
 // However kilnc misbehaves, the caller gets an error and lives on.
-#include "runtime/Compiler.h"
+#include "runtime/Images/Compiler.h"
 
 #include <sys/wait.h>
 
@@ -7,8 +7,8 @@
 
 #include <gmock/gmock.h>
 
-#include "runtime/Error.h"
-#include "runtime/Settings.h"
+#include "runtime/Support/Error.h"
+#include "runtime/Support/Settings.h"
 #include "tests/cache/Folder.h"
 #include "tests/cache/Samples.h"
 

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "runtime/CUDA/Driver.h"
+#include "runtime/Devices/CUDA/Driver.h"
 #include "tests/runtime/Declarations.h"
 
 #if __has_include(<cuda.h>)

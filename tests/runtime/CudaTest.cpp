@@ -2,7 +2,7 @@
 #include <bit>
 #include <cstring>
 
-#include "runtime/CUDA/Driver.h"
+#include "runtime/Devices/CUDA/Driver.h"
 #include "tests/cache/Samples.h"
 #include "tests/runtime/Fixture.h"
 #include "tests/runtime/RecordingCuda.h"

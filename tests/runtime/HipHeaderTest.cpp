@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "runtime/HIP/Driver.h"
+#include "runtime/Devices/HIP/Driver.h"
 #include "tests/runtime/Declarations.h"
 
 #if __has_include(<hip/hip_runtime_api.h>)

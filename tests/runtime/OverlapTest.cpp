@@ -1,4 +1,4 @@
-#include "runtime/Overlap.h"
+#include "runtime/Devices/Overlap.h"
 
 #include <bit>
 #include <random>

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <set>
 
-#include "runtime/CUDA/Driver.h"
+#include "runtime/Devices/CUDA/Driver.h"
 
 using namespace kiln::cuda;
 using std::to_string;

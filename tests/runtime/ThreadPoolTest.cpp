@@ -1,4 +1,4 @@
-#include "runtime/CPU/ThreadPool.h"
+#include "runtime/Devices/CPU/ThreadPool.h"
 
 #include <atomic>
 #include <bit>

@@ -1,6 +1,6 @@
 // CUDA's driver API, as far as Kiln uses it.
 
-#include "runtime/CUDA/Driver.h"
+#include "runtime/Devices/CUDA/Driver.h"
 
 #include <algorithm>
 #include <bit>

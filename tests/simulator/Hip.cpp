@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "runtime/HIP/Driver.h"
+#include "runtime/Devices/HIP/Driver.h"
 #include "tests/simulator/Device.h"
 
 using namespace kiln::hip;

@@ -1,9 +1,0 @@
-#pragma once
-
-#include "runtime/Device.h"
-
-namespace kiln {
-
-Device &cpuDevice();
-
-} // namespace kiln

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "runtime/Devices/Device.h"
+
+namespace kiln {
+
+Device &cpuDevice();
+
+} // namespace kiln
