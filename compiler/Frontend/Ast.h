@@ -148,7 +148,9 @@ struct For {
 
 struct Record {
   llvm::StringRef name;
+  bool isGroup = false; ///< `@parameters`: its fields are declared as a kernel's parameters are.
   std::vector<Parameter> fields;
+  std::vector<Parameter> constants; ///< Each `NAME = value`, with the value as its default.
   std::vector<Function> methods;
 };
 

@@ -59,11 +59,14 @@ static Object hasattr(Emitter &e, const Objects &args) {
     e.fail("the name in 'hasattr' must be a string, not {0}", describe(args[1]));
   if (args[0].is<None, Method, const Function *, const Builtin *>())
     return false;
-  if (!args[0].is<Record>())
-    e.fail("'hasattr' needs a record, a function or None, not {0}", describe(args[0]));
-  const RecordType &type = *args[0].get<Record>().type;
   StringRef name = args[1].get<Text>().text;
-  return type.methods.contains(name) || llvm::is_contained(type.signature.parameters, name);
+  if (args[0].is<const RecordType *>())
+    return args[0].get<const RecordType *>()->constants.contains(name);
+  if (!args[0].is<Record>())
+    e.fail("'hasattr' needs a record, a class, a function or None, not {0}", describe(args[0]));
+  const RecordType &type = *args[0].get<Record>().type;
+  return type.methods.contains(name) || type.constants.contains(name) ||
+         llvm::is_contained(type.signature.parameters, name);
 }
 
 static Object unrolled(Emitter &e, const Objects &args) {

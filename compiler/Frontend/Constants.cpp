@@ -9,15 +9,8 @@ using nlohmann::json;
 
 namespace kiln::frontend {
 
-bool isName(const ast::Expr *annotation, StringRef text) {
-  const auto *name = annotation ? std::get_if<ast::Name>(&annotation->node) : nullptr;
-  return name && name->text == text;
-}
-
-bool isHook(const ast::Parameter &parameter) { return isName(parameter.annotation, "Hook"); }
-
-bool isConstant(const ast::Parameter &parameter) {
-  return isHook(parameter) || isName(parameter.annotation, "const");
+static auto constantsOf(const KernelDeclaration &kernel) {
+  return llvm::make_filter_range(kernel.parameters, std::mem_fn(&Parameter::isConstant));
 }
 
 /// What JSON cannot hold, such as a function, stays as it was asked for.
@@ -44,14 +37,14 @@ static void checkHook(Emitter &e, StringRef name, const Object &value) {
 }
 
 Constants::Constants(Emitter &e, Evaluator &evaluator, const Scope &module,
-                     ArrayRef<const ast::Function *> kernels, const json &given)
+                     ArrayRef<KernelDeclaration> kernels, const json &given)
     : e(e), evaluator(evaluator), module(module), given(given) {
-  Location loc = kernels.front()->loc;
+  Location loc = kernels.front().syntax->loc;
   if (!given.is_object())
     throw Mistake(loc, "constants must be a JSON object, not {0}", given.dump());
   llvm::SetVector<StringRef> known;
-  for (const ast::Function *kernel : kernels)
-    for (const ast::Parameter &parameter : llvm::make_filter_range(kernel->parameters, isConstant))
+  for (const KernelDeclaration &kernel : kernels)
+    for (const Parameter &parameter : constantsOf(kernel))
       known.insert(parameter.name);
   for (const auto &item : given.items())
     if (!known.contains(item.key()))
@@ -59,14 +52,14 @@ Constants::Constants(Emitter &e, Evaluator &evaluator, const Scope &module,
                     known.empty() ? "none" : llvm::join(known, ", "));
 }
 
-Variables Constants::bind(const ast::Function &kernel) {
+Variables Constants::bind(const KernelDeclaration &kernel) {
   Variables values;
-  for (const ast::Parameter &parameter : llvm::make_filter_range(kernel.parameters, isConstant))
+  for (const Parameter &parameter : constantsOf(kernel))
     values.emplace(parameter.name, resolve(parameter, values));
   return values;
 }
 
-Object Constants::resolve(const ast::Parameter &parameter, const Variables &earlier) {
+Object Constants::resolve(const Parameter &parameter, const Variables &earlier) {
   std::string name = parameter.name.str(), defaultText = parameter.defaultText.str();
   e.setLoc(parameter.loc);
   // The default's own text selects it, so that resolved constants can always be given again.
@@ -74,9 +67,10 @@ Object Constants::resolve(const ast::Parameter &parameter, const Variables &earl
   bool isDefault = parameter.defaultValue && request == defaultText;
   if (!isDefault && !given.contains(name))
     e.fail("constant '{0}' has no default, and the caller gave it no value", name);
-  Object value = isDefault ? evaluator.evaluateConstant(*parameter.defaultValue, earlier, module)
-                           : fromJson(parameter, request);
-  if (isHook(parameter))
+  Object value =
+      isDefault ? evaluator.evaluateConstant(*parameter.defaultValue, earlier, *parameter.module)
+                : fromJson(parameter, request);
+  if (parameter.isHook())
     checkHook(e, name, value);
 
   json compiled = toJson(value, request);
@@ -88,7 +82,7 @@ Object Constants::resolve(const ast::Parameter &parameter, const Variables &earl
   return value;
 }
 
-Object Constants::fromJson(const ast::Parameter &parameter, const json &value) const {
+Object Constants::fromJson(const Parameter &parameter, const json &value) const {
   StringRef name = parameter.name;
   if (value.is_boolean())
     return value.get<bool>();
@@ -100,12 +94,12 @@ Object Constants::fromJson(const ast::Parameter &parameter, const json &value) c
     return value.get<int64_t>();
   if (value.is_string()) {
     const auto &text = value.get_ref<const std::string &>();
-    if (const Object *named = evaluator.find(module, text))
+    if (const Object *named = find(parameter, text))
       return *named;
     e.fail("constant '{0}' is '{1}', which this file neither defines nor imports", name, text);
   }
 
-  if (!isHook(parameter))
+  if (!parameter.isHook())
     e.fail("constant '{0}' must be a number, a bool or a name, not {1}", name, value.dump());
   if (!value.is_array() || !llvm::all_of(value, std::mem_fn(&json::is_string)))
     e.fail("hook '{0}' must be a name or a list of names, not {1}", name, value.dump());
@@ -113,6 +107,11 @@ Object Constants::fromJson(const ast::Parameter &parameter, const json &value) c
   for (const json &item : value)
     hooks.items.push_back(fromJson(parameter, item));
   return hooks;
+}
+
+const Object *Constants::find(const Parameter &parameter, StringRef name) const {
+  const Object *named = evaluator.find(module, name);
+  return named ? named : evaluator.find(*parameter.module, name);
 }
 
 } // namespace kiln::frontend

@@ -130,11 +130,12 @@ void Evaluator::bind(const ast::Expr &target, const Object &value) {
 
 //===- Calls --------------------------------------------------------------------------------===//
 
-Signature Evaluator::evaluateSignature(StringRef name, ArrayRef<ast::Parameter> parameters) {
+Signature Evaluator::evaluateSignature(StringRef name, ArrayRef<ast::Parameter> parameters,
+                                       bool withDefaults) {
   Signature signature{.name = name};
   for (const ast::Parameter &parameter : parameters) {
     signature.parameters.push_back(parameter.name);
-    if (parameter.defaultValue)
+    if (withDefaults && parameter.defaultValue)
       signature.defaults.push_back(evaluate(*parameter.defaultValue));
   }
   return signature;

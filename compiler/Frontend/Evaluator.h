@@ -59,7 +59,9 @@ private:
   void atCompileTime(llvm::function_ref<void()> action);
   const Object &lookUp(llvm::StringRef name) const;
   void bind(const ast::Expr &target, const Object &value);
-  Signature evaluateSignature(llvm::StringRef name, llvm::ArrayRef<ast::Parameter> parameters);
+  /// The defaults of a kernel's parameters are left out: they wait for the request's constants.
+  Signature evaluateSignature(llvm::StringRef name, llvm::ArrayRef<ast::Parameter> parameters,
+                              bool withDefaults);
   struct Argument {
     llvm::StringRef keyword;
     mlir::Location loc;

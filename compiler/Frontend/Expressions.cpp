@@ -96,9 +96,7 @@ Object Evaluator::visit(const ast::Call &node) {
 }
 
 Object Evaluator::visit(const ast::Function &syntax) {
-  // A kernel's defaults wait until the request's constants are known.
-  Signature signature = syntax.isKernel ? Signature{.name = syntax.name}
-                                        : evaluateSignature(syntax.name, syntax.parameters);
+  Signature signature = evaluateSignature(syntax.name, syntax.parameters, !syntax.isKernel);
   return &functions.emplace_back(Function{std::move(signature), &syntax, scope});
 }
 

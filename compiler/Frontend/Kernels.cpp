@@ -18,18 +18,17 @@ public:
   KernelEmitter(Emitter &e, Evaluator &evaluator, const Scope &module, Variables constants)
       : e(e), evaluator(evaluator), module(module), constants(std::move(constants)) {}
 
-  void emit(const ast::Function &kernel) && {
+  void emit(const KernelDeclaration &declaration) && {
+    const ast::Function &kernel = *declaration.syntax;
     function = func::FuncOp::create(e, kernel.loc, kernel.name, e.getFunctionType({}, {}));
     OpBuilder::InsertionGuard guard(e);
     e.setInsertionPointToEnd(function.addEntryBlock());
 
-    Variables arguments = constants;
-    for (const ast::Parameter &parameter : kernel.parameters) {
-      if (isHook(parameter))
-        arguments[parameter.name] = instantiate(parameter, constants.at(parameter.name));
-      else if (!isConstant(parameter))
-        arguments[parameter.name] = addParameter(parameter);
-    }
+    for (const Parameter &parameter : declaration.parameters)
+      values.emplace(parameter.name, valueOf(parameter));
+    Variables arguments;
+    for (const ast::Parameter &parameter : kernel.parameters)
+      arguments[parameter.name] = values.at(parameter.name);
 
     e.setLoc(kernel.loc);
     evaluator.runKernel(kernel, std::move(arguments), module);
@@ -38,17 +37,34 @@ public:
   }
 
 private:
-  Object addParameter(const ast::Parameter &parameter) {
+  Object valueOf(const Parameter &parameter) {
+    if (parameter.isHook())
+      return instantiate(parameter, constants.at(parameter.name));
+    if (parameter.isConstant())
+      return constants.at(parameter.name);
     if (parameter.defaultValue)
       throw Mistake(parameter.loc, "'{0}' has a default, so it must be a const or a Hook",
                     parameter.name);
-    Type type = typeOf(parameter.annotation, module);
+    if (parameter.group)
+      return gather(parameter);
+    Type type = typeOf(parameter.annotation, *parameter.module);
     if (!type)
       throw Mistake(parameter.loc,
                     "annotate kernel parameter '{0}' as View[dtype, rank], i32, i64, f32, bool, "
-                    "const or Hook",
+                    "const, Hook or a @parameters class",
                     parameter.name);
     return addArgument(parameter.name, type, parameter.loc);
+  }
+
+  /// The record of a group, whose fields have their values by now.
+  Object gather(const Parameter &parameter) const {
+    Record record{parameter.group};
+    for (StringRef field : parameter.group->signature.parameters)
+      record.fields.push_back(values.at(field));
+    if (countObjects(record) > kMaxObjectSize)
+      throw Mistake(parameter.loc, "'{0}' holds more than {1} values", parameter.name,
+                    kMaxObjectSize);
+    return record;
   }
 
   /// Makes a record of each class in `value`, whose fields are new parameters of the kernel.
@@ -124,6 +140,7 @@ private:
   Evaluator &evaluator;
   const Scope &module;
   Variables constants;
+  Variables values; ///< Of the parameters so far, with their hooks instantiated.
   func::FuncOp function;
   llvm::StringMap<StringRef> owners; ///< The class that each hook's parameter comes from.
 };
@@ -132,9 +149,12 @@ private:
 
 json emitKernels(Emitter &e, Evaluator &evaluator, const Scope &scope,
                  ArrayRef<const ast::Function *> kernels, const json &constants) {
-  Constants binder(e, evaluator, scope, kernels, constants);
+  std::vector<KernelDeclaration> declarations;
   for (const ast::Function *kernel : kernels)
-    KernelEmitter(e, evaluator, scope, binder.bind(*kernel)).emit(*kernel);
+    declarations.emplace_back(evaluator, *kernel, scope);
+  Constants binder(e, evaluator, scope, declarations, constants);
+  for (const KernelDeclaration &kernel : declarations)
+    KernelEmitter(e, evaluator, scope, binder.bind(kernel)).emit(kernel);
   return binder.asCompiled();
 }
 

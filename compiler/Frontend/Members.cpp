@@ -37,13 +37,16 @@ static Object viewAttribute(Emitter &e, const View &view, StringRef name) {
 
 static Object recordAttribute(Emitter &e, const Record &record, StringRef name) {
   const Signature &signature = record.type->signature;
-  const Variables &methods = record.type->methods;
+  const Variables &methods = record.type->methods, &constants = record.type->constants;
   for (auto [field, value] : llvm::zip_equal(signature.parameters, record.fields))
     if (field == name)
       return value;
   if (auto method = methods.find(name); method != methods.end())
     return Method{{method->second, record}};
+  if (auto constant = constants.find(name); constant != constants.end())
+    return constant->second;
   std::vector<StringRef> members = signature.parameters;
+  llvm::append_range(members, llvm::make_first_range(constants));
   llvm::append_range(members, llvm::make_first_range(methods));
   e.fail("'{0}' has no member '{1}'; it has: {2}", signature.name, name, llvm::join(members, ", "));
 }
@@ -55,6 +58,9 @@ Object attributeOf(Emitter &e, const Object &base, StringRef name) {
     return viewAttribute(e, *view, name);
   if (const auto *record = base.getIf<Record>())
     return recordAttribute(e, *record, name);
+  if (const auto *type = base.getIf<const RecordType *>();
+      type && (*type)->constants.contains(name))
+    return (*type)->constants.at(name);
   if (base.is<Type>() && name == "bytes")
     return int64_t{llvm::divideCeil(base.get<Type>().getIntOrFloatBitWidth(), 8U)};
   if (base.is<Type>() && isa<FloatType>(base.get<Type>()) && name == "largest")

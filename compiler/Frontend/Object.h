@@ -135,6 +135,7 @@ struct RecordType {
   const ast::Record *syntax;
   const Scope *enclosing;
   Variables methods;
+  Variables constants;
 };
 
 class Emitter;

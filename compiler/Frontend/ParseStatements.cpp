@@ -48,7 +48,7 @@ void Parser::parseStatement(ast::Block &block) {
     throw Mistake(peek().loc, "this line is indented, but no block starts above it");
   if (at("from") || at("@"))
     throw Mistake(peek().loc, "{0} belong at the top level of a file",
-                  at("from") ? "imports" : "@kernel and @record");
+                  at("from") ? "imports" : "decorators");
   if (at("class"))
     throw Mistake(peek().loc, "a class needs @record, at the top level of a file");
 
@@ -176,23 +176,24 @@ ast::Stmt Parser::parseImport() {
 ast::Stmt Parser::parseDecorated() {
   expect("@");
   const Token &decorator = expectName();
-  if (decorator.text != "kernel" && decorator.text != "record")
-    throw Mistake(decorator.loc, "unknown decorator '{0}'; there are @kernel and @record",
+  if (!llvm::is_contained({"kernel", "record", "parameters"}, decorator.text))
+    throw Mistake(decorator.loc,
+                  "unknown decorator '{0}'; there are @kernel, @record and @parameters",
                   decorator.text);
   expectNewline();
-  if (decorator.text == "record")
-    return parseRecord();
+  if (decorator.text != "kernel")
+    return parseRecord(/*isGroup=*/decorator.text == "parameters");
   ast::Function kernel = parseDef(/*isKernel=*/true);
   return {kernel.loc, std::move(kernel)};
 }
 
-ast::Stmt Parser::parseRecord() {
+ast::Stmt Parser::parseRecord(bool isGroup) {
   expect("class");
   const Token &name = expectName();
   if (at("("))
     throw Mistake(peek().loc, "a record has no base class; hold the other record in a field");
 
-  ast::Record record{.name = name.text};
+  ast::Record record{.name = name.text, .isGroup = isGroup};
   llvm::StringSet<> members;
   parseSuite([&] {
     if (skipEmptyStatement())
@@ -202,9 +203,13 @@ ast::Stmt Parser::parseRecord() {
       throw Mistake(member.loc, "'{0}' already has a member '{1}'", record.name, member.text);
     if (at("def"))
       return record.methods.push_back(parseDef(/*isKernel=*/false));
-    if (!at(Kind::Name) || peek(1).text != ":")
-      throw Mistake(member.loc, "a record holds only fields ('name: type') and plain methods");
-    parseParameter(record.fields, Annotations::OfField);
+    if (at(Kind::Name) && peek(1).text == "=")
+      parseParameter(record.constants, Annotations::Absent);
+    else if (at(Kind::Name) && peek(1).text == ":")
+      parseParameter(record.fields, isGroup ? Annotations::OfKernel : Annotations::OfField);
+    else
+      throw Mistake(member.loc, "a record holds only fields ('name: type'), constants "
+                                "('NAME = value') and plain methods");
     expectNewline();
   });
   return {name.loc, std::move(record)};

@@ -42,7 +42,7 @@ private:
   ast::Stmt parseFor();
   ast::Stmt parseImport();
   ast::Stmt parseDecorated();
-  ast::Stmt parseRecord();
+  ast::Stmt parseRecord(bool isGroup);
   ast::Function parseDef(bool isKernel);
   enum class Annotations : uint8_t { Absent, Skipped, OfField, OfKernel };
   void parseParameter(std::vector<ast::Parameter> &parameters, Annotations annotations);

@@ -80,7 +80,9 @@ Evaluator::Outcome Evaluator::execute(const ast::Function &syntax) {
 }
 
 Evaluator::Outcome Evaluator::execute(const ast::Record &record) {
-  RecordType type{evaluateSignature(record.name, record.fields), &record, scope};
+  RecordType type{evaluateSignature(record.name, record.fields, !record.isGroup), &record, scope};
+  for (const ast::Parameter &constant : record.constants)
+    type.constants[constant.name] = evaluate(*constant.defaultValue);
   for (const ast::Function &method : record.methods)
     type.methods[method.name] = visit(method);
   scope->variables[record.name] = &recordTypes.emplace_back(std::move(type));
