@@ -1,5 +1,5 @@
 # What the compiler and the runtime share.
-add_library(kiln-image STATIC Files.cpp Image.cpp ScheduleTable.cpp Sources.cpp)
+add_library(kiln-image STATIC Files.cpp Image.cpp Sources.cpp)
 target_link_libraries(kiln-image PUBLIC nlohmann_json::nlohmann_json)
 kiln_compile_by_folder(kiln-image)
 

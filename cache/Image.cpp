@@ -19,15 +19,21 @@ void to_json(Json &json, const Request &request) {
   json = {{"module", request.module},
           {"sources", request.sources},
           {"constants", request.constants},
-          {"schedule", request.schedule},
           {"target", request.target}};
+  if (request.schedule)
+    json["schedule"] = *request.schedule;
+  if (request.table)
+    json["table"] = {{"path", request.table->path}, {"rows", request.table->rows}};
 }
 
 void from_json(const Json &json, Request &request) {
   json.at("module").get_to(request.module);
   json.at("sources").get_to(request.sources);
   request.constants = json.at("constants");
-  request.schedule = json.at("schedule");
+  if (json.contains("schedule"))
+    request.schedule.emplace(json["schedule"]);
+  if (json.contains("table"))
+    request.table = ScheduleTable{json["table"].at("path"), json["table"].at("rows")};
   json.at("target").get_to(request.target);
 }
 
@@ -115,6 +121,8 @@ void to_json(Json &json, const Image &image) {
   json = {{"kernels", image.kernels},
           {"dots", image.dots},
           {"constants", image.constants},
+          {"schedule", image.schedule},
+          {"row", {{"constants", image.row.constants}, {"schedule", image.row.schedule}}},
           {"loadable", image.loadable},
           {"stage_milliseconds", image.stageMilliseconds},
           {"warnings", image.warnings}};
@@ -124,6 +132,9 @@ void from_json(const Json &json, Image &image) {
   json.at("kernels").get_to(image.kernels);
   json.at("dots").get_to(image.dots);
   image.constants = json.at("constants");
+  image.schedule = json.value("schedule", Json::object());
+  if (json.contains("row"))
+    image.row = {json["row"].at("constants"), json["row"].at("schedule")};
   json.at("loadable").get_to(image.loadable);
   json.at("stage_milliseconds").get_to(image.stageMilliseconds);
   json.at("warnings").get_to(image.warnings);

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 #include <map>
-#include <set>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,23 +18,29 @@ struct SourceFile {
   std::string text;
 };
 
-/// The constants that the rows of a schedule table speak of. Only an image shows which there are.
-struct TableNames {
-  std::string path;
-  std::set<std::string> constants;
+/// The compiler chooses the row, since only it knows the defaults of a kernel's constants.
+struct ScheduleTable {
+  std::string path; ///< As a source's.
+  nlohmann::json rows;
+};
+
+/// What a schedule table decides.
+struct Row {
+  nlohmann::json constants = nlohmann::json::object();
+  nlohmann::json schedule = nlohmann::json::object();
 };
 
 /// Everything that a compile depends on. The compiler opens no source file of its own.
 struct Request {
   std::string module;                        ///< The entry of `sources` that holds the kernels.
   std::map<std::string, SourceFile> sources; ///< By module name: the file and all that it imports.
-  nlohmann::json constants = nlohmann::json::object();
-  nlohmann::json schedule = nlohmann::json::object();
+  nlohmann::json constants = nlohmann::json::object(); ///< These win over the table's.
+  std::optional<nlohmann::json> schedule;              ///< Replaces the table's.
+  std::optional<ScheduleTable> table;
   std::string target;
-  /// For a module of the library, what was asked for before its schedule table had a say. That is
-  /// enough to make the request again for another target. It is no part of any key.
+  /// For a module of the library, what was asked for before tuning had a say. That is enough to
+  /// make the request again for another target. It is no part of any key.
   nlohmann::json variant;
-  TableNames table; ///< Nor is this.
 };
 
 /// A kernel takes one block of bytes that holds all its arguments. A scalar lies at `offset`. A
@@ -97,7 +103,9 @@ struct Image {
   std::vector<Kernel> kernels;
   std::vector<Dot> dots;
   nlohmann::json constants = nlohmann::json::object(); ///< As compiled, with defaults filled in.
-  std::map<std::string, std::string> files;            ///< "kernel.ttir", "kernel.ptx" and so on.
+  nlohmann::json schedule = nlohmann::json::object();  ///< As compiled.
+  Row row; ///< The table's, without the constants that the request gave.
+  std::map<std::string, std::string> files; ///< "kernel.ttir", "kernel.ptx" and so on.
   std::string loadable; ///< The file to load: "kernel.cubin", ".ptx", ".hsaco" or ".so".
   std::map<std::string, double> stageMilliseconds;
   std::vector<std::string> warnings;

@@ -23,7 +23,8 @@ Key::Key(const Request &request, const Builds &builds) {
   keyFields = {{"module", request.module},
                {"sources", sources},
                {"constants", request.constants},
-               {"schedule", request.schedule},
+               {"schedule", request.schedule.value_or(Json())},
+               {"table", request.table ? hash(toText(request.table->rows)) : ""},
                {"target", request.target}};
   keyFields["request"] = hash(toText(keyFields));
   keyFields["compiler"] = builds.compiler;

@@ -4,7 +4,6 @@
 #include <sstream>
 
 #include "cache/Files.h"
-#include "cache/ScheduleTable.h"
 
 namespace kiln {
 namespace {
@@ -82,6 +81,15 @@ std::vector<std::string> importsOf(std::string text) {
   return names;
 }
 
+/// Beside `user`, or else in the library.
+std::optional<FoundFile> findFor(const FoundFile &user, const SourceLibrary &library,
+                                 const std::string &name) {
+  if (user.folder)
+    if (auto file = findIn(*user.folder, name))
+      return file;
+  return findIn(library, name);
+}
+
 void gather(Request &request, const std::string &module, const FoundFile &file,
             const Variant &variant, const SourceLibrary &library) {
   const auto [known, isNew] = request.sources.emplace(module, file.source);
@@ -95,34 +103,42 @@ void gather(Request &request, const std::string &module, const FoundFile &file,
     std::optional<FoundFile> imported;
     if (const auto given = variant.sources.find(name); given != variant.sources.end())
       imported = {checkedSource("<" + name + ">", given->second), std::nullopt};
-    else if (file.folder)
-      imported = findIn(*file.folder, name + ".tile");
-    if (!imported)
-      imported = findIn(library, name + ".tile");
+    else
+      imported = findFor(file, library, name + ".tile");
     if (imported)
       gather(request, name, *imported, variant, library);
   }
 }
 
+ScheduleTable parseTable(const SourceFile &file) try {
+  return {file.path, fromText(file.text)};
+} catch (const std::exception &error) {
+  throw SourceError(file.path + ": " + error.what());
+}
+
+/// Follows a `{"same_as": MODULE}`.
+ScheduleTable tableIn(const FoundFile &file, const SourceLibrary &library) {
+  ScheduleTable table = parseTable(file.source);
+  if (table.rows.size() != 1 || !table.rows.contains("same_as"))
+    return table;
+  const Json &module = table.rows["same_as"];
+  if (module.is_string())
+    if (const auto other = findFor(file, library, module.get<std::string>() + ".schedules.json"))
+      return parseTable(other->source);
+  throw SourceError(table.path + ": \"same_as\" must name a module that has a table, not " +
+                    toText(module));
+}
+
 Request makeRequest(const std::string &module, const FoundFile &file,
                     const std::optional<FoundFile> &table, const Variant &variant,
                     const SourceLibrary &library) {
-  Request request;
-  request.module = module;
-  request.target = variant.target;
+  Request request{.module = module,
+                  .constants = variant.constants,
+                  .schedule = variant.schedule,
+                  .target = variant.target};
   gather(request, module, file, variant, library);
-
-  if (table) {
-    const ScheduleTable rows(table->source, library.targets);
-    if (const Json row = rows.rowFor(variant); !row.is_null()) {
-      request.constants = row.value("constants", Json::object());
-      request.schedule = row.value("schedule", Json::object());
-    }
-    if (table->folder) // An embedded table was tested with its kernel.
-      request.table = rows.names();
-  }
-  request.constants.update(variant.constants);
-  request.schedule = variant.schedule.value_or(request.schedule);
+  if (table)
+    request.table = tableIn(*table, library);
   return request;
 }
 

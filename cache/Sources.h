@@ -1,4 +1,4 @@
-// From a .tile file to a Request: gathers its imports and applies its schedule table.
+// From a .tile file to a Request: gathers its imports and its schedule table.
 #pragma once
 
 #include <filesystem>
@@ -18,7 +18,6 @@ struct SourceError : std::runtime_error {
 struct SourceLibrary {
   std::filesystem::path folder;                     ///< First here or below, unless it is empty.
   std::map<std::string, std::string_view> embedded; ///< Then here, by file name.
-  std::vector<std::string_view> targets;            ///< Those that a schedule table may name.
 };
 
 /// What the caller decides about a compile. The schedule table supplies the rest.

@@ -3,6 +3,7 @@
 #include "compiler/Dialect/Pipe/Pipe.h"
 #include "compiler/Support/Walks.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/ADT/MapVector.h"
 
 using namespace mlir;
 using nlohmann::json;
@@ -18,9 +19,10 @@ bool isIntegerIn(const json &value, int low, int high) {
   return value.is_number_integer() && value >= low && value <= high;
 }
 
+bool isStage(const json &stage) { return isIntegerIn(stage, 0, 1); }
+
 /// False, with nothing done, unless there is one stage for each dot.
 bool tryToStage(MutableArrayRef<tile::DotOp> dots, const json &stages) {
-  auto isStage = [](const json &stage) { return isIntegerIn(stage, 0, 1); };
   if (!stages.is_array() || stages.size() != dots.size() || !llvm::all_of(stages, isStage))
     return false;
   for (auto [index, dot] : llvm::enumerate(dots))
@@ -33,38 +35,6 @@ public:
   explicit Scheduler(ModuleOp module)
       : module(module), kernels(collect<func::FuncOp>(module)), b(module) {}
 
-  LogicalResult apply(const std::string &key, const json &value) {
-    if (key == "warpgroups")
-      return setCount(key, value, pipe::kWarpgroupsAttr, 1, kMaxWarpgroups);
-    if (key == "split_columns")
-      return setFlag(key, value, pipe::kSplitColumnsAttr);
-    if (key == "producer_registers")
-      return setProducerRegisters(value);
-    if (key == "rings")
-      return setRings(value);
-    if (key == "in_registers")
-      return markViews(key, value, pipe::kInRegistersAttr);
-    if (key == "read_once")
-      return markViews(key, value, pipe::kReadOnceAttr);
-    if (key == "dot_stages")
-      return setStages(value);
-    if (key == "turns")
-      return setFlag(key, value, pipe::kTurnsAttr);
-    if (key == "strided_tickets")
-      return setFlag(key, value, pipe::kStridedTicketsAttr);
-    if (key == "ticket_lead")
-      return setCount(key, value, pipe::kTicketLeadAttr, 0, kMaxCount);
-    if (key == "head_start")
-      return setCount(key, value, pipe::kHeadStartAttr, 0, kMaxCount);
-    if (key == "slice_depth")
-      return setCount(key, value, pipe::kSliceDepthAttr, 1, kMaxCount);
-    return refuse(key)
-           << "is not one of warpgroups, split_columns, producer_registers, rings, "
-              "in_registers, read_once, dot_stages, turns, head_start, strided_tickets, "
-              "ticket_lead and slice_depth";
-  }
-
-private:
   InFlightDiagnostic refuse(StringRef key) {
     return emitError(kernels.front().getLoc(), "the schedule's \"") << key << "\" ";
   }
@@ -139,28 +109,96 @@ private:
     return success();
   }
 
+  LogicalResult setStagesByName(const json &stages) {
+    llvm::MapVector<StringRef, SmallVector<tile::DotOp>> named;
+    for (tile::DotOp dot : collect<tile::DotOp>(module))
+      if (auto name = dot->getAttrOfType<StringAttr>(tile::kNameAttr))
+        named[name].push_back(dot);
+    for (const auto &[name, stage] : stages.items()) {
+      if (!named.contains(name))
+        return refuse("dot_stages")
+               << "names \"" << name << "\", which is not a dot; the dots are "
+               << (named.empty() ? "unnamed" : llvm::join(llvm::make_first_range(named), ", "));
+      if (!isStage(stage))
+        return refuse("dot_stages") << "must give each dot 0 or 1, not " << stages.dump();
+      for (tile::DotOp dot : named[name])
+        dot.setStage(stage);
+    }
+    return success();
+  }
+
+private:
   ModuleOp module;
   SmallVector<func::FuncOp> kernels;
   Builder b;
 };
 
+struct Key {
+  StringRef name;
+  std::function<LogicalResult(Scheduler &, const json &)> apply;
+};
+
+Key flag(StringRef key, StringRef mark) {
+  return {key, [=](Scheduler &s, const json &value) { return s.setFlag(key, value, mark); }};
+}
+
+Key count(StringRef key, StringRef mark, int low, int high) {
+  return {key,
+          [=](Scheduler &s, const json &value) { return s.setCount(key, value, mark, low, high); }};
+}
+
+Key views(StringRef key, StringRef mark) {
+  return {key, [=](Scheduler &s, const json &value) { return s.markViews(key, value, mark); }};
+}
+
+ArrayRef<Key> keys() {
+  static const std::vector<Key> all = {
+      count("warpgroups", pipe::kWarpgroupsAttr, 1, kMaxWarpgroups),
+      flag("split_columns", pipe::kSplitColumnsAttr),
+      {"producer_registers", &Scheduler::setProducerRegisters},
+      {"rings", &Scheduler::setRings},
+      views("in_registers", pipe::kInRegistersAttr),
+      views("read_once", pipe::kReadOnceAttr),
+      {"dot_stages", &Scheduler::setStages},
+      flag("turns", pipe::kTurnsAttr),
+      count("head_start", pipe::kHeadStartAttr, 0, kMaxCount),
+      flag("strided_tickets", pipe::kStridedTicketsAttr),
+      count("ticket_lead", pipe::kTicketLeadAttr, 0, kMaxCount),
+      count("slice_depth", pipe::kSliceDepthAttr, 1, kMaxCount),
+  };
+  return all;
+}
+
 } // namespace
+
+SmallVector<StringRef> scheduleKeys() {
+  return llvm::map_to_vector(keys(), std::mem_fn(&Key::name));
+}
 
 LogicalResult applySchedule(ModuleOp module, const json &schedule) {
   if (!schedule.is_object())
     return emitError(module.getLoc(), "a schedule is a JSON object, not ") << schedule.dump();
   Scheduler scheduler(module);
-  for (const auto &[key, value] : schedule.items())
-    if (failed(scheduler.apply(key, value)))
+  for (const auto &[name, value] : schedule.items()) {
+    const Key *key = llvm::find_if(keys(), [&](const Key &each) { return each.name == name; });
+    if (key == keys().end())
+      return scheduler.refuse(name) << "is not one of " << llvm::join(scheduleKeys(), ", ");
+    if (failed(key->apply(scheduler, value)))
       return failure();
+  }
   return success();
 }
 
-json stageWrittenDots(ModuleOp module, json schedule) {
+LogicalResult stageWrittenDots(ModuleOp module, json &schedule) {
   auto dots = collect<tile::DotOp>(module);
-  if (schedule.contains("dot_stages") && tryToStage(dots, schedule["dot_stages"]))
+  const json stages = schedule.contains("dot_stages") ? schedule["dot_stages"] : json();
+  if (stages.is_object() && failed(Scheduler(module).setStagesByName(stages)))
+    return failure();
+  if (stages.is_object() || tryToStage(dots, stages))
     schedule.erase("dot_stages");
-  return schedule;
+  for (tile::DotOp dot : dots)
+    dot->removeDiscardableAttr(tile::kNameAttr);
+  return success();
 }
 
 } // namespace kiln

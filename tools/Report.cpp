@@ -74,7 +74,7 @@ static void printKernel(const Json &kernel, const Json &target) {
 
 void printManifest(const Json &manifest) {
   printRow("constants", "{}", assignments(manifest["constants"]));
-  printRow("schedule", "{}", manifest["key"]["schedule"].dump());
+  printRow("schedule", "{}", manifest.value("schedule", manifest["key"]["schedule"]).dump());
   for (const Json &kernel : manifest["kernels"])
     printKernel(kernel, manifest["key"]["target"]);
 

@@ -100,10 +100,12 @@ private:
   using Clock = std::chrono::steady_clock;
 
   LogicalResult readSource() {
-    module = frontend::lower(request, sources, context, image.constants);
+    module = frontend::lower(request, sources, context, image);
     if (!module)
       return failure();
-    schedule = stageWrittenDots(*module, request.schedule);
+    schedule = image.schedule = request.schedule.value_or(image.row.schedule);
+    if (failed(stageWrittenDots(*module, schedule)))
+      return failure();
     PassManager pm(&context);
     pm.addPass(createCanonicalizerPass());
     pm.addPass(createCSEPass());

@@ -1,5 +1,5 @@
 // kilnc, the compiler's process. The runtime sends it a request on stdin and reads the image from
-// stdout; people and tests name a file instead, and get one stage of the result.
+// stdout; people and tests name a file instead, and get one file of the result.
 
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -9,9 +9,8 @@
 
 #include <CLI/CLI.hpp>
 
-#include "cache/ScheduleTable.h"
+#include "cache/Sources.h"
 #include "compiler/Driver/Compile.h"
-#include "compiler/Target.h"
 #include "llvm/Support/Signals.h"
 
 namespace kiln {
@@ -67,10 +66,7 @@ struct CommandLine {
     }
     if (!schedule.empty())
       variant.schedule = fromText(schedule);
-    SourceLibrary library{.folder = libraryFolder};
-    for (const Target &known : Target::all())
-      library.targets.push_back(known.name);
-    return requestForFile(file, variant, library);
+    return requestForFile(file, variant, {.folder = libraryFolder});
   }
 };
 
@@ -113,7 +109,6 @@ ExitStatus run(CommandLine &commandLine) {
   if (commandLine.file.empty())
     return print(serialize(*image));
 
-  checkTableNames(request.table, *image);
   for (const std::string &warning : image->warnings)
     std::cerr << "kilnc: warning: " << warning << '\n';
   if (commandLine.emit == "manifest")

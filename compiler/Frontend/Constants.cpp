@@ -1,7 +1,5 @@
 #include "compiler/Frontend/Constants.h"
 
-#include "llvm/ADT/SetVector.h"
-
 #include <cmath>
 
 using namespace mlir;
@@ -42,14 +40,13 @@ Constants::Constants(Emitter &e, Evaluator &evaluator, const Scope &module,
   Location loc = kernels.front().syntax->loc;
   if (!given.is_object())
     throw Mistake(loc, "constants must be a JSON object, not {0}", given.dump());
-  llvm::SetVector<StringRef> known;
   for (const KernelDeclaration &kernel : kernels)
     for (const Parameter &parameter : constantsOf(kernel))
-      known.insert(parameter.name);
+      declared.try_emplace(parameter.name, &parameter);
   for (const auto &item : given.items())
-    if (!known.contains(item.key()))
+    if (!declared.contains(item.key()))
       throw Mistake(loc, "unknown constant '{0}'; this file's kernels take {1}", item.key(),
-                    known.empty() ? "none" : llvm::join(known, ", "));
+                    declared.empty() ? "none" : llvm::join(names(), ", "));
 }
 
 Variables Constants::bind(const KernelDeclaration &kernel) {
@@ -57,6 +54,35 @@ Variables Constants::bind(const KernelDeclaration &kernel) {
   for (const Parameter &parameter : constantsOf(kernel))
     values.emplace(parameter.name, resolve(parameter, values));
   return values;
+}
+
+Variables Constants::bindWhatIsKnown() {
+  Variables values;
+  for (const auto &[name, parameter] : declared) {
+    try {
+      values.emplace(name, resolve(*parameter, values));
+    } catch (const Mistake &) {
+      continue; // If no value comes, `bind` reports this.
+    }
+  }
+  return values;
+}
+
+SmallVector<StringRef> Constants::names() const {
+  return llvm::to_vector(llvm::make_first_range(declared));
+}
+
+bool Constants::spells(StringRef name, const json &text, const Object &value) const {
+  if (text.is_array()) {
+    auto spellsItem = [&](const json &item, const Object &part) {
+      return spells(name, item, part);
+    };
+    return value.is<Tuple>() && llvm::all_of_zip(text, value.parts(), spellsItem);
+  }
+  if (!text.is_string())
+    return value.isLiteral() && toJson(value, {}) == text;
+  const Object *named = find(*declared.lookup(name), text.get_ref<const std::string &>());
+  return named && identical(*named, value);
 }
 
 Object Constants::resolve(const Parameter &parameter, const Variables &earlier) {

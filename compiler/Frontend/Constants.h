@@ -2,6 +2,8 @@
 
 #include "compiler/Frontend/Parameters.h"
 
+#include "llvm/ADT/MapVector.h"
+
 #include <nlohmann/json.hpp>
 
 namespace kiln::frontend {
@@ -16,6 +18,14 @@ public:
   /// The value of each constant of `kernel`: the caller's, or its default.
   Variables bind(const KernelDeclaration &kernel);
 
+  /// The same for all kernels, but without those that still wait for a value from somewhere else.
+  Variables bindWhatIsKnown();
+
+  llvm::SmallVector<llvm::StringRef> names() const;
+
+  /// Whether a caller who gave `text` for the constant `name` would mean `value` by it.
+  bool spells(llvm::StringRef name, const nlohmann::json &text, const Object &value) const;
+
   /// All that have been bound, in a form that can be given again.
   const nlohmann::json &asCompiled() const { return resolved; }
 
@@ -29,6 +39,8 @@ private:
   Evaluator &evaluator;
   const Scope &module;
   const nlohmann::json &given;
+  llvm::MapVector<llvm::StringRef, const Parameter *>
+      declared; ///< By the first kernel to take each.
   nlohmann::json resolved = nlohmann::json::object();
 };
 

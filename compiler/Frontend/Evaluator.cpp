@@ -47,6 +47,12 @@ void Evaluator::spend(int64_t steps) {
     e.fail("the kernels have more than {0} operations; unroll less, or loop over a range", kMaxOps);
 }
 
+void Evaluator::notifyOperationInserted(Operation *op, OpBuilder::InsertPoint /*previous*/) {
+  ++opsEmitted;
+  if (isa<tile::DotOp>(op) && !assigned.empty())
+    op->setDiscardableAttr(tile::kNameAttr, e.getStringAttr(assigned));
+}
+
 //===- Entry points -------------------------------------------------------------------------===//
 
 void Evaluator::atCompileTime(function_ref<void()> action) {

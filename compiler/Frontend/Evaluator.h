@@ -53,9 +53,7 @@ private:
   // Evaluator.cpp: scopes, calls and limits.
   mlir::Location inlined(mlir::Location loc) const;
   void spend(int64_t steps);
-  void notifyOperationInserted(mlir::Operation *, mlir::OpBuilder::InsertPoint) override {
-    ++opsEmitted;
-  }
+  void notifyOperationInserted(mlir::Operation *op, mlir::OpBuilder::InsertPoint previous) override;
   void atCompileTime(llvm::function_ref<void()> action);
   const Object &lookUp(llvm::StringRef name) const;
   void bind(const ast::Expr &target, const Object &value);
@@ -122,6 +120,7 @@ private:
 
   Scope *scope;
   mlir::LocationAttr callSite; ///< Null outside an inlined call.
+  llvm::StringRef assigned;    ///< The outermost variable whose new value is being evaluated.
   int callDepth = 0;
   int visitDepth = 0;
   int64_t stepsSpent = 0;

@@ -24,9 +24,9 @@ public:
     }
   }
 
-  nlohmann::json emit(StringRef mainName, const nlohmann::json &constants) {
-    const Module &main = load(mainName);
-    return emitKernels(e, evaluator, *main.scope, kernelsOf(main), constants);
+  void emit(const Request &request, Image &image) {
+    const Module &main = load(request.module);
+    emitKernels(e, evaluator, *main.scope, kernelsOf(main), request, image);
   }
 
 private:
@@ -81,7 +81,7 @@ private:
 } // namespace
 
 OwningOpRef<ModuleOp> lower(const Request &request, llvm::SourceMgr &sources, MLIRContext &context,
-                            nlohmann::json &resolvedConstants) {
+                            Image &image) {
   context.loadDialect<tile::TileDialect, arith::ArithDialect, func::FuncDialect, math::MathDialect,
                       scf::SCFDialect>();
   Emitter e(UnknownLoc::get(&context), &context);
@@ -89,7 +89,7 @@ OwningOpRef<ModuleOp> lower(const Request &request, llvm::SourceMgr &sources, ML
   OwningOpRef<ModuleOp> module = ModuleOp::create(e.getLoc());
   e.setInsertionPointToEnd(module->getBody());
   try {
-    resolvedConstants = Program(request, sources, e).emit(request.module, request.constants);
+    Program(request, sources, e).emit(request, image);
   } catch (const Mistake &mistake) {
     InFlightDiagnostic diagnostic = emitError(mistake.loc, mistake.what());
     if (mistake.note)

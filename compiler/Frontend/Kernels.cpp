@@ -3,6 +3,7 @@
 #include "compiler/Frontend/Builtins.h"
 #include "compiler/Frontend/Constants.h"
 #include "compiler/Frontend/Rules.h"
+#include "compiler/Frontend/ScheduleTable.h"
 
 using namespace mlir;
 using nlohmann::json;
@@ -147,15 +148,19 @@ private:
 
 } // namespace
 
-json emitKernels(Emitter &e, Evaluator &evaluator, const Scope &scope,
-                 ArrayRef<const ast::Function *> kernels, const json &constants) {
+void emitKernels(Emitter &e, Evaluator &evaluator, const Scope &scope,
+                 ArrayRef<const ast::Function *> kernels, const Request &request, Image &image) {
   std::vector<KernelDeclaration> declarations;
   for (const ast::Function *kernel : kernels)
     declarations.emplace_back(evaluator, *kernel, scope);
-  Constants binder(e, evaluator, scope, declarations, constants);
+  image.row = chooseRow(request, Constants(e, evaluator, scope, declarations, request.constants));
+
+  json given = image.row.constants;
+  given.update(request.constants);
+  Constants binder(e, evaluator, scope, declarations, given);
   for (const KernelDeclaration &kernel : declarations)
     KernelEmitter(e, evaluator, scope, binder.bind(kernel)).emit(kernel);
-  return binder.asCompiled();
+  image.constants = binder.asCompiled();
 }
 
 } // namespace kiln::frontend

@@ -31,6 +31,8 @@ void Evaluator::leaveNested(Variables kept, const Variables &inner, StringRef re
 }
 
 Evaluator::Outcome Evaluator::execute(const ast::Assign &assign) {
+  const auto *name = std::get_if<ast::Name>(&assign.target->node);
+  llvm::SaveAndRestore naming(assigned, name && assigned.empty() ? name->text : assigned);
   bind(*assign.target, evaluate(*assign.value));
   return std::nullopt;
 }

@@ -56,7 +56,7 @@ kiln_image addModuleToBundle(const Module &module, std::string_view target,
   const auto choice = tuning::Choices(tuning::tuningFolder()).find(request);
   if (choice)
     image = addToBundle(choice->appliedTo(request), bundle);
-  tuning::Choices::ofBundle(bundle).save(request, choice.value_or(tuning::Choice::of(request)));
+  tuning::Choices::ofBundle(bundle).save(request, choice);
   return image;
 }
 

@@ -4,7 +4,6 @@
 #include <mutex>
 #include <utility>
 
-#include "cache/ScheduleTable.h"
 #include "runtime/Images/Compiler.h"
 #include "runtime/Images/DiskCache.h"
 #include "runtime/Support/Error.h"
@@ -55,7 +54,6 @@ kiln_image obtain(const Request &request, const std::string &name, auto find, au
     for (const std::string &warning : slot->entry->image.warnings)
       log(level, fmt::format("{}: {}", slot->entry->name, warning));
   }
-  checkTableNames(request.table, slot->entry->image);
   image.entry = {slot, &*slot->entry};
   image.path = locate(*image.entry);
   image.milliseconds =

@@ -1,6 +1,5 @@
 #include "runtime/Images/KernelLibrary.h"
 
-#include "runtime/Devices/Targets.h"
 #include "runtime/Support/Error.h"
 #include "runtime/Support/Settings.h"
 
@@ -11,8 +10,6 @@ SourceLibrary kernelLibrary() {
                         .embedded = {
 #include "EmbeddedKernels.inc"
                         }};
-  for (const Target &target : kTargets)
-    library.targets.push_back(target.name);
   if (!library.folder.empty() && !std::filesystem::is_directory(library.folder))
     refuse("{}: '{}' is not a folder", kKernelDir.name, library.folder.string());
   return library;

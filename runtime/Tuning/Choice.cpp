@@ -12,17 +12,10 @@ using Json = nlohmann::json;
 
 constexpr int kFormat = 1;
 
-Choice Choice::of(const Request &request) {
-  Choice choice{request.constants, request.schedule};
-  for (const auto &given : request.variant.at("constants").items())
-    choice.constants.erase(given.key());
-  return choice;
-}
-
 Request Choice::appliedTo(Request request) const {
   request.constants.update(constants);
   request.constants.update(request.variant.at("constants"));
-  request.schedule = schedule;
+  request.schedule.emplace(schedule);
   return request;
 }
 
@@ -52,20 +45,20 @@ std::optional<Choice> Choices::find(const Request &request) const {
   }
 }
 
-fs::path Choices::save(const Request &request, const Choice &choice) const try {
+fs::path Choices::save(const Request &request, const std::optional<Choice> &choice) const try {
   fs::path path = pathOf(request);
-  if (choice == Choice::of(request)) {
+  if (!choice) {
     fs::remove(path);
     return {};
   }
-  Json saved = choice;
+  Json saved = *choice;
   saved.update({{"format", kFormat}, {"target", request.target}, {"variant", request.variant}});
   fs::create_directories(folder);
   replaceFile(path, toText(saved, 2) + '\n');
   return path;
 } catch (const std::system_error &error) {
-  fail(KILN_ERROR_FILE, "cannot save {} in {}: {}", toText(choice), folder.string(),
-       error.code().message());
+  fail(KILN_ERROR_FILE, "cannot save {} in {}: {}", choice ? toText(*choice) : "the table's choice",
+       folder.string(), error.code().message());
 }
 
 } // namespace kiln::tuning

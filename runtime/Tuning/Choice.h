@@ -12,8 +12,8 @@ struct Choice {
   nlohmann::json constants = nlohmann::json::object();
   nlohmann::json schedule = nlohmann::json::object();
 
-  /// What its table chose for a module of the library.
-  static Choice of(const Request &request);
+  /// What the table chose for an image that was compiled with no choice.
+  static Choice of(const Image &image) { return {image.row.constants, image.row.schedule}; }
   Request appliedTo(Request request) const;
 
   bool operator==(const Choice &) const = default;
@@ -34,8 +34,9 @@ public:
   }
 
   std::optional<Choice> find(const Request &request) const;
-  /// Returns the file. The table's own choice needs none, so that removes it and returns nothing.
-  std::filesystem::path save(const Request &request, const Choice &choice) const;
+  /// Returns the file. Saving no choice, which stands for the table's, removes it and returns
+  /// nothing.
+  std::filesystem::path save(const Request &request, const std::optional<Choice> &choice) const;
   std::filesystem::path pathOf(const Request &request) const;
 
 private:

@@ -13,7 +13,7 @@ namespace {
 struct Subject {
   Request request;
   kiln_device device;
-  Choice choice;
+  std::optional<Choice> choice; ///< None for the table's.
   bool taken = false;
 };
 
@@ -32,23 +32,21 @@ auto locked(auto action) {
 std::string nameOf(const Request &request) { return Key(request, {}).requestName(); }
 
 /// Nothing outside a search.
-std::optional<Choice> takeOverride(const Request &request, kiln_device device) {
-  return locked([&](auto &subjects) -> std::optional<Choice> {
+std::optional<Request> takeOverride(const Request &request, kiln_device device) {
+  return locked([&](auto &subjects) -> std::optional<Request> {
     if (!subjects)
       return std::nullopt;
-    Subject &subject =
-        subjects->emplace(nameOf(request), Subject{request, device, Choice::of(request)})
-            .first->second;
+    Subject &subject = subjects->emplace(nameOf(request), Subject{request, device}).first->second;
     subject.taken = true;
-    return subject.choice;
+    return subject.choice ? subject.choice->appliedTo(request) : request;
   });
 }
 
 } // namespace
 
 kiln_image obtainTuned(const Request &request, kiln_device device) {
-  if (const auto choice = takeOverride(request, device))
-    return obtainImage(choice->appliedTo(request));
+  if (const auto onTrial = takeOverride(request, device))
+    return obtainImage(*onTrial);
 
   const std::string bundle = kBundle.value();
   const Choices saved = bundle.empty() ? Choices(tuningFolder()) : Choices::ofBundle(bundle);
@@ -88,7 +86,7 @@ kiln_device Override::deviceOf(const Request &request) const {
   return locked([&](auto &subjects) { return subjects->at(nameOf(request)).device; });
 }
 
-void Override::set(const Request &request, const Choice &choice) {
+void Override::set(const Request &request, const std::optional<Choice> &choice) {
   locked([&](auto &subjects) {
     Subject &subject = subjects->at(nameOf(request));
     subject.choice = choice;

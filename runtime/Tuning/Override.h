@@ -21,7 +21,8 @@ public:
   /// Each that planning has asked for so far, in order of name.
   std::vector<Request> requests() const;
   kiln_device deviceOf(const Request &request) const;
-  void set(const Request &request, const Choice &choice);
+  /// No choice stands for the table's.
+  void set(const Request &request, const std::optional<Choice> &choice);
   /// Whether planning has asked for it since it was last set.
   bool wasTaken(const Request &request) const;
 };

@@ -53,7 +53,9 @@ class Search {
 public:
   Search(const Request &request, const kiln_tune_options &options, Override &override)
       : request(request), options(options), override(override),
-        holder{Choice::of(request), compileQuietly(request)} {}
+        holder{.image = compileQuietly(request)}, table(Choice::of(holder.image)) {
+    holder.choice = table;
+  }
 
   bool isWorthwhile() const { return !holder.image.dots.empty(); }
 
@@ -62,11 +64,11 @@ public:
     codes.insert(codeOf(holder));
     for (int round = 0; round < options.rounds && improve(); ++round)
       ;
-    override.set(request, holder.choice);
-    const std::string file = Choices(tuningFolder()).save(request, holder.choice);
+    override.set(request, unlessTheTables(holder.choice));
+    const std::string file = Choices(tuningFolder()).save(request, unlessTheTables(holder.choice));
     return {{"variant", request.variant},
             {"target", request.target},
-            {"table", Choice::of(request)},
+            {"table", table},
             {"choice", holder.choice},
             {"gain", gain},
             {"file", file.empty() ? Json() : Json(file)},
@@ -76,6 +78,11 @@ public:
 private:
   static std::string codeOf(const Candidate &candidate) {
     return hash(candidate.image.files.at(candidate.image.loadable));
+  }
+
+  /// Spelling out the table's choice would make another request, and so compile it once more.
+  std::optional<Choice> unlessTheTables(const Choice &choice) const {
+    return choice == table ? std::nullopt : std::optional(choice);
   }
 
   bool improve() {
@@ -159,7 +166,7 @@ private:
   double time(Candidate &candidate) {
     const std::string subject = fmt::format("{} with {}", request.module, toText(candidate.choice));
     log(LogLevel::Info, "trying " + subject);
-    override.set(request, candidate.choice);
+    override.set(request, unlessTheTables(candidate.choice));
     const std::optional seconds = runTrial(options, subject);
     if (!override.wasTaken(request))
       refuse("trial: it must make the same plans anew each time, but did not plan {}",
@@ -194,6 +201,7 @@ private:
   Override &override;
 
   Candidate holder;
+  const Choice table;
   double gain = 1;
   std::vector<Choice> tried;
   std::set<std::string> codes;

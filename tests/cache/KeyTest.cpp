@@ -23,7 +23,10 @@ TEST(Key, CoversEveryPartOfTheRequest) {
       [](Request &request) { request.sources["help"].text += " "; },
       [](Request &request) { request.constants["T"] = "f16"; },
       [](Request &request) { request.constants["N"] = 64.0; },
-      [](Request &request) { request.schedule["warpgroups"] = 3; },
+      [](Request &request) { request.schedule.emplace(nlohmann::json::object()); },
+      [](Request &request) { request.schedule.reset(); },
+      [](Request &request) { request.table = ScheduleTable{"", nlohmann::json::array()}; },
+      [](Request &request) { request.table = ScheduleTable{"", nlohmann::json::array({1})}; },
       [](Request &request) { request.target = "cpu"; }};
   std::set<std::string> keys;
   for (const auto &change : changes) {

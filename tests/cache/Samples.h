@@ -9,7 +9,7 @@ inline Request sampleRequest() {
           .sources = {{"copy", {"a/copy.tile", "from help import f\n"}},
                       {"help", {"a/help.tile", "def f(): pass\n"}}},
           .constants = {{"T", "bf16"}, {"N", 64}},
-          .schedule = {{"warpgroups", 2}},
+          .schedule = nlohmann::json{{"warpgroups", 2}},
           .target = "sm_90a"};
 }
 

@@ -11,8 +11,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char *data, size_t size) {
   const mlir::SourceMgrDiagnosticHandler quoting(sources, &context, llvm::nulls());
   const kiln::Request request{
       .module = "fuzzed", .sources = {{"fuzzed", {"fuzzed.tile", {data, size}}}}, .target = "cpu"};
-  nlohmann::json constants;
-  const auto module = kiln::frontend::lower(request, sources, context, constants);
+  kiln::Image image;
+  const auto module = kiln::frontend::lower(request, sources, context, image);
 
   const mlir::SourceMgrDiagnosticHandler printing(sources, &context);
   if (module && mlir::failed(mlir::verify(*module)))

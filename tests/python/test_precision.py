@@ -12,7 +12,6 @@ from support import (
     draw_packed,
     integers,
     learned,
-    library_file,
     poisoned_allocations,
     relative_error,
     wait_and_check,
@@ -132,8 +131,3 @@ def test_shares_of_the_gradient_over_keys_with_other_centres_add_up(device):
     halves = zip(k.chunk(2, dim=1), v.chunk(2, dim=1), strict=True)
     shares = [kiln.attention_backward(incoming, q, *half, out, lse, **FP8).q for half in halves]
     assert relative_error(sum(shares), exact) < 0.1
-
-
-def test_every_target_rotates_gradients_back_in_the_parts_that_it_rotated_forth():
-    forth, back = (library_file(f"{x}.schedules.json") for x in ("attention_narrow", "quantize"))
-    assert forth.read_text() == back.read_text()

@@ -191,13 +191,11 @@ TEST_F(Caching, AWarmCacheNeedsNoCompiler) {
   EXPECT_THAT([&] { image(); }, fails(KILN_ERROR_COMPILER, HasSubstr("no compiler at")));
 }
 
-TEST_F(Caching, AMisspeltConstantInATableIsReportedOnAHitToo) {
+TEST_F(Caching, AnEditedTableIsSeenAtOnce) {
   folder.write("copy.schedules.json", R"([{"target": "sm_90a", "when": {"T": "bf16"}}])");
   image();
-  folder.write("copy.schedules.json", R"([{"target": "sm_90a", "when": {"t": "bf16"}}])");
-  EXPECT_THAT([&] { image(); },
-              fails(KILN_ERROR_SOURCE,
-                    HasSubstr(R"(copy.schedules.json: a row has the unknown constant "t")")));
+  folder.write("copy.schedules.json", R"([{"target": "sm_90a", "when": {"T": "f16"}}])");
+  EXPECT_EQ(origin(), KILN_ORIGIN_COMPILED);
 }
 
 TEST_F(Caching, TheBuildThatWarmedABundleLastServes) {
