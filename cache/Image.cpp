@@ -124,7 +124,7 @@ void to_json(Json &json, const Image &image) {
           {"schedule", image.schedule},
           {"row", {{"constants", image.row.constants}, {"schedule", image.row.schedule}}},
           {"loadable", image.loadable},
-          {"stage_milliseconds", image.stageMilliseconds},
+          {"stage_milliseconds", image.phaseMilliseconds},
           {"warnings", image.warnings}};
 }
 
@@ -136,7 +136,7 @@ void from_json(const Json &json, Image &image) {
   if (json.contains("row"))
     image.row = {json["row"].at("constants"), json["row"].at("schedule")};
   json.at("loadable").get_to(image.loadable);
-  json.at("stage_milliseconds").get_to(image.stageMilliseconds);
+  json.at("stage_milliseconds").get_to(image.phaseMilliseconds);
   json.at("warnings").get_to(image.warnings);
 }
 

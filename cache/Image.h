@@ -107,7 +107,7 @@ struct Image {
   Row row; ///< The table's, without the constants that the request gave.
   std::map<std::string, std::string> files; ///< "kernel.ttir", "kernel.ptx" and so on.
   std::string loadable; ///< The file to load: "kernel.cubin", ".ptx", ".hsaco" or ".so".
-  std::map<std::string, double> stageMilliseconds;
+  std::map<std::string, double> phaseMilliseconds; ///< A manifest's "stage_milliseconds".
   std::vector<std::string> warnings;
 };
 

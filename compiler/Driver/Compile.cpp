@@ -112,7 +112,7 @@ private:
     if (failed(runPasses(pm)))
       return failure();
     image.files["kernel.ttir"] = printWithLocations(*module, request);
-    endStage("frontend");
+    endPhase("frontend");
     return success();
   }
 
@@ -138,7 +138,7 @@ private:
         image.kernels.push_back(*kernel);
     if (options.lastFile == "kernel.mlir")
       image.files["kernel.mlir"] = llvm::formatv("{0}\n", *module);
-    endStage("passes");
+    endPhase("passes");
     return success();
   }
 
@@ -147,14 +147,14 @@ private:
         runBackEnd(cpu::backEndFor(cpu::Processor::of(*module)), llvm::CodeGenFileType::ObjectFile);
     image.loadable = "kernel.so";
     image.files[image.loadable] = linkSharedObject(object);
-    endStage("linker");
+    endPhase("linker");
   }
 
   void emitForAmd(const Target &target) {
     image.files["kernel.amdgcn"] =
         runBackEnd(amdgcnBackEnd(target), llvm::CodeGenFileType::AssemblyFile);
     assembleAmdgcn(image, target);
-    endStage("assembler");
+    endPhase("assembler");
   }
 
   void emitForNvidia(const Target &target) {
@@ -164,14 +164,14 @@ private:
     if (options.nvrtcPath.empty() || isDone())
       return;
     assemblePtx(image, target, options.nvrtcPath);
-    endStage("assembler");
+    endPhase("assembler");
   }
 
   std::string runBackEnd(BackEnd backEnd, llvm::CodeGenFileType type) {
     std::unique_ptr<llvm::Module> llvmModule = backEnd.translate(*module);
     llvm::raw_string_ostream(image.files["kernel.llir"]) << *llvmModule;
     std::string code = backEnd.emit(*llvmModule, type);
-    endStage("llvm");
+    endPhase("llvm");
     return code;
   }
 
@@ -183,15 +183,15 @@ private:
 
   bool isDone() const { return image.files.contains(options.lastFile); }
 
-  void endStage(const std::string &name) {
-    Clock::time_point start = std::exchange(stageStart, Clock::now());
-    image.stageMilliseconds[name] =
-        std::chrono::duration<double, std::milli>(stageStart - start).count();
+  void endPhase(const std::string &name) {
+    Clock::time_point start = std::exchange(phaseStart, Clock::now());
+    image.phaseMilliseconds[name] =
+        std::chrono::duration<double, std::milli>(phaseStart - start).count();
   }
 
   const Request &request;
   const CompileOptions &options;
-  Clock::time_point stageStart = Clock::now();
+  Clock::time_point phaseStart = Clock::now();
   MLIRContext context;
   llvm::SourceMgr sources;
   SourceMgrDiagnosticHandler diagnostics;

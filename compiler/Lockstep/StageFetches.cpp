@@ -1,5 +1,5 @@
 #include "compiler/Lockstep/Passes.h"
-#include "compiler/Transforms/Recipes.h"
+#include "compiler/Transforms/Derivations.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -22,7 +22,7 @@ SmallVector<Operation *> readersIn(Block *block, Value slot) {
 }
 
 /// Adds the ops of the loop's body that `op` depends on, if they follow from its counter alone.
-bool addInputs(Operation *op, scf::ForOp loop, Recipe &steps) {
+bool addInputs(Operation *op, scf::ForOp loop, Derivation &steps) {
   return llvm::all_of(op->getOperands(), [&](Value input) {
     Operation *step = input.getDefiningOp();
     if (input == loop.getInductionVar() || loop.isDefinedOutsideOfLoop(input) ||
@@ -53,7 +53,7 @@ public:
 
   void run() {
     for (auto fetch : loop.getOps<FetchOp>())
-      if (Recipe steps; addInputs(fetch, loop, steps))
+      if (Derivation steps; addInputs(fetch, loop, steps))
         staged.push_back({fetch, std::move(steps)});
     if (staged.empty())
       return;
@@ -76,7 +76,7 @@ public:
 private:
   struct Staged {
     FetchOp fetch;
-    Recipe steps;
+    Derivation steps;
     BarrierOp barrier;
     AcquireOp slot;
   };

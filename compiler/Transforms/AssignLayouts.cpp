@@ -1,5 +1,5 @@
+#include "compiler/Transforms/Derivations.h"
 #include "compiler/Transforms/Passes.h"
-#include "compiler/Transforms/Recipes.h"
 
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/EquivalenceClasses.h"

@@ -1,7 +1,7 @@
 #include "compiler/Transforms/Feeder.h"
 
+#include "compiler/Transforms/Derivations.h"
 #include "compiler/Transforms/Divisors.h"
-#include "compiler/Transforms/Recipes.h"
 
 using namespace mlir;
 using namespace kiln::pipe;
@@ -34,9 +34,9 @@ Operand seeThroughTranspose(Value value) {
 }
 
 void Feeder::prefetchTheRest() {
-  Recipe picking; // Whoever fills a ring repeats these loads, and cannot read a ring.
+  Derivation picking; // Whoever fills a ring repeats these loads, and cannot read a ring.
   for (auto load : collect<tile::LoadOp>(kernel))
-    picking.set_union(recipeOf(load.getPicks()).value_or(Recipe()));
+    picking.set_union(derivationOf(load.getPicks()).value_or(Derivation()));
   for (auto load : collect<tile::LoadOp>(kernel))
     if (!picking.contains(load))
       prefetch(load);
@@ -67,7 +67,7 @@ tile::LoadOp Feeder::asFetchable(Value value) const {
   if (auto rounded = value.getDefiningOp<arith::TruncFOp>(); rounded && !tile::isFp8(type))
     value = rounded.getIn();
   auto load = value.getDefiningOp<tile::LoadOp>();
-  bool can = load && tile::Access::of(load).pickedRank() <= 1 && recipeOf(load.getPicks()) &&
+  bool can = load && tile::Access::of(load).pickedRank() <= 1 && derivationOf(load.getPicks()) &&
              canFetch(load, type);
   return can ? load : nullptr;
 }

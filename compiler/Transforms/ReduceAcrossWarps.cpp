@@ -1,5 +1,5 @@
+#include "compiler/Transforms/Derivations.h"
 #include "compiler/Transforms/Passes.h"
-#include "compiler/Transforms/Recipes.h"
 
 using namespace mlir;
 using namespace kiln::pipe;

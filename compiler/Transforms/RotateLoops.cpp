@@ -1,6 +1,6 @@
 #include "compiler/Support/Int.h"
+#include "compiler/Transforms/Derivations.h"
 #include "compiler/Transforms/Passes.h"
-#include "compiler/Transforms/Recipes.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -58,7 +58,7 @@ private:
 };
 
 bool isIndexWork(Operation *op) {
-  return (isPure(op) || isa<tile::LoadOp>(op)) && recipeOf(op->getResults());
+  return (isPure(op) || isa<tile::LoadOp>(op)) && derivationOf(op->getResults());
 }
 
 /// Gives `fetch` its own copy of what `loop` does to make its picks, and returns the first step.
@@ -66,7 +66,7 @@ Operation *remakePicks(FetchOp fetch, scf::ForOp loop) {
   Operation *before = fetch->getPrevNode();
   OpBuilder b(fetch);
   IRMapping copies;
-  for (Operation *step : recipeOf(fetch.getPicks()).value_or(Recipe()))
+  for (Operation *step : derivationOf(fetch.getPicks()).value_or(Derivation()))
     if (loop->isAncestor(step))
       b.clone(*step, copies);
   for (OpOperand &pick : fetch.getPicksMutable())

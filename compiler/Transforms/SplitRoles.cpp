@@ -1,6 +1,6 @@
 #include "compiler/Support/Int.h"
+#include "compiler/Transforms/Derivations.h"
 #include "compiler/Transforms/Passes.h"
-#include "compiler/Transforms/Recipes.h"
 #include "compiler/Transforms/Tickets.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -49,10 +49,10 @@ void keepOnlyFetches(RoleOp role, function_ref<bool(FetchOp)> serves,
                      function_ref<void(ImplicitLocOpBuilder &, FetchOp)> serve = fill) {
   for (auto start : collect<OwnStartOp>(role))
     start.replaceAllUsesWith(start.getCommon());
-  Recipe picking;
+  Derivation picking;
   for (auto fetch : collect<FetchOp>(role))
     if (serves(fetch))
-      picking.set_union(recipeOf(fetch.getPicks()).value_or(Recipe()));
+      picking.set_union(derivationOf(fetch.getPicks()).value_or(Derivation()));
 
   auto forget = [&](ValueRange values, bool scalarsToo) {
     auto b = ImplicitLocOpBuilder::atBlockBegin(role.getLoc(), role.getBody());

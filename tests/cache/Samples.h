@@ -31,7 +31,7 @@ inline Image sampleImage() {
           .constants = {{"T", "bf16"}},
           .files = {{"kernel.ptx", ".version 8.0\n"}, {"kernel.cubin", {"\177ELF\0\n\xFF", 7}}},
           .loadable = "kernel.cubin",
-          .stageMilliseconds = {{"llvm", 0.1 + 0.2}}};
+          .phaseMilliseconds = {{"llvm", 0.1 + 0.2}}};
 }
 
 } // namespace kiln::test

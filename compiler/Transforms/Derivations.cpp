@@ -1,4 +1,4 @@
-#include "compiler/Transforms/Recipes.h"
+#include "compiler/Transforms/Derivations.h"
 
 #include "compiler/Dialect/Tile/Tile.h"
 
@@ -16,21 +16,21 @@ bool isRepeatable(Operation *op) {
          (op && op->hasTrait<OpTrait::Elementwise>() && !isRowWise(op));
 }
 
-static bool addSteps(ValueRange values, Recipe &recipe) {
+static bool addSteps(ValueRange values, Derivation &derivation) {
   for (Value tile : llvm::make_filter_range(values, tile::isTile)) {
     Operation *op = tile.getDefiningOp();
-    if (op && recipe.contains(op))
+    if (op && derivation.contains(op))
       continue;
-    if (!isRepeatable(op) || !addSteps(op->getOperands(), recipe))
+    if (!isRepeatable(op) || !addSteps(op->getOperands(), derivation))
       return false;
-    recipe.insert(op);
+    derivation.insert(op);
   }
   return true;
 }
 
-std::optional<Recipe> recipeOf(ValueRange tiles) {
-  Recipe recipe;
-  return addSteps(tiles, recipe) ? std::optional(std::move(recipe)) : std::nullopt;
+std::optional<Derivation> derivationOf(ValueRange tiles) {
+  Derivation derivation;
+  return addSteps(tiles, derivation) ? std::optional(std::move(derivation)) : std::nullopt;
 }
 
 } // namespace kiln

@@ -15,9 +15,9 @@ bool isRowWise(mlir::Operation *op);
 /// Whether `op` can be repeated anywhere that its operands can be had.
 bool isRepeatable(mlir::Operation *op);
 
-using Recipe = llvm::SetVector<mlir::Operation *>;
+using Derivation = llvm::SetVector<mlir::Operation *>;
 
 /// The ops that make `tiles` from scalars, each after its inputs, if all of them are repeatable.
-std::optional<Recipe> recipeOf(mlir::ValueRange tiles);
+std::optional<Derivation> derivationOf(mlir::ValueRange tiles);
 
 } // namespace kiln
