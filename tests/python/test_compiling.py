@@ -118,7 +118,7 @@ def test_the_driver_assembles_ptx_where_there_is_no_nvrtc(tmp_path):
 
 
 def assert_assembles_cleanly(name, **constants):
-    source = FORWARD.with_name(f"attention_{name}.tile")
+    source = library_file(f"attention_{name}.tile")
     manifest = kiln.load(source, **constants).compile("sm_90a")
     (kernel,) = manifest["kernels"]
     assert manifest["loadable"] == "kernel.cubin"
