@@ -64,6 +64,7 @@ static void lowerForHopper(OpPassManager &pm) {
   fitDotsToTensorCores(kernels, 64);
   saveIndexWork(kernels);
   kernels.addPass(hopper::createFeedDots());
+  kernels.addPass(createExpandShortcuts({.ptx = true})); // Dots have taken the sums that they can.
   kernels.addPass(hopper::createUseBulkStores());
   layOut(kernels);
   kernels.addPass(createPassHiddenSteps());
@@ -82,8 +83,9 @@ static void lowerForHopper(OpPassManager &pm) {
   convertLanesToLLVM(pm);
 }
 
-static void lowerForLockstep(OpPassManager &pm) {
+static void lowerForLockstep(OpPassManager &pm, bool ptx) {
   OpPassManager &kernels = pm.nest<func::FuncOp>();
+  kernels.addPass(createExpandShortcuts({.ptx = ptx}));
   fitDotsToTensorCores(kernels, 32); // They have less shared memory.
   saveIndexWork(kernels);
   kernels.addPass(lockstep::createFeedDots());
@@ -103,6 +105,7 @@ static void lowerForLockstep(OpPassManager &pm) {
 static void lowerForCpu(OpPassManager &pm) {
   using namespace cpu;
   OpPassManager &kernels = pm.nest<func::FuncOp>();
+  kernels.addPass(createExpandShortcuts());
   kernels.addPass(createExpandScans());
   kernels.addPass(createWidenDots());
   kernels.addPass(createCSEPass()); // Dots that share an operand widen it once.
@@ -122,7 +125,7 @@ void buildPipeline(OpPassManager &pm, Architecture architecture) {
     return lowerForHopper(pm);
   case Architecture::Ampere:
   case Architecture::Cdna:
-    return lowerForLockstep(pm);
+    return lowerForLockstep(pm, architecture == Architecture::Ampere);
   case Architecture::Cpu:
     return lowerForCpu(pm);
   }

@@ -93,6 +93,24 @@ static Object fmaOf(Emitter &e, const Objects &args) {
   return e.emit<math::FmaOp>(a, b, c);
 }
 
+static Object bitcast(Emitter &e, const Objects &args) {
+  e.requireNumeric("bitcast", args[0]);
+  Type from = e.dtypeOf(args[0]), to = dtypeArgument(e, args[1]);
+  if (from.getIntOrFloatBitWidth() != to.getIntOrFloatBitWidth())
+    e.fail("'bitcast' needs two dtypes of one width, not {0} and {1}", spell(from), spell(to));
+  Type type = e.typeWith(args[0].shape(), to);
+  Value x = e.convert(args[0], from);
+  if (from == to)
+    return x;
+  return from.isF32() ? e.emit<tile::BitsOp>(type, x) : e.emit<arith::BitcastOp>(type, x);
+}
+
+static Object roundToByte(Emitter &e, const Objects &args) {
+  e.requireNumeric("round_to_byte", args[0]);
+  return e.emit<tile::RoundToByteOp>(e.typeWith(args[0].shape(), e.getI8Type()),
+                                     e.convert(args[0], e.getF32Type()));
+}
+
 static Object where(Emitter &e, const Objects &args) {
   e.requireNumeric("where", args);
   const Object &mask = args[0];
@@ -146,11 +164,23 @@ static Object cumsum(Emitter &e, const Objects &args) {
   return e.emit<tile::ScanOp>(wide.getType(), wide, reverse.get<bool>());
 }
 
+static void requireFactors(Emitter &e, StringRef name, ArrayRef<Object> operands) {
+  for (const Object &operand : operands)
+    if (operand.shape().size() != 2 || familyOf(e.dtypeOf(operand)) != Family::Float)
+      e.fail("'{0}' needs float tiles of rank 2, not {1}", name, describe(operand));
+}
+
+/// Null for None.
+static Value accumulator(Emitter &e, const Object &acc, Type type) {
+  Value start = acc.is<Value>() ? acc.get<Value>() : Value();
+  if (!acc.is<None>() && (!start || start.getType() != type))
+    e.fail("this dot's accumulator must be {0}, not {1}", describeValueOf(type), describe(acc));
+  return start;
+}
+
 static Object dot(Emitter &e, const Objects &args) {
-  const Object &a = args[0], &b = args[1], &acc = args[2];
-  for (const Object *operand : {&a, &b})
-    if (operand->shape().size() != 2 || familyOf(e.dtypeOf(*operand)) != Family::Float)
-      e.fail("'dot' needs float tiles of rank 2, not {0}", describe(*operand));
+  const Object &a = args[0], &b = args[1];
+  requireFactors(e, "dot", {a, b});
   if (!tile::canMultiply(e.dtypeOf(a), e.dtypeOf(b)))
     e.fail("'dot' needs operands of one dtype, not {0} and {1}; convert one with .to",
            spell(e.dtypeOf(a)), spell(e.dtypeOf(b)));
@@ -159,10 +189,14 @@ static Object dot(Emitter &e, const Objects &args) {
            a.shape()[1] == b.shape()[1] ? "; transpose the second with .T" : "");
 
   Type type = e.typeWith({a.shape()[0], b.shape()[1]}, e.getF32Type());
-  Value start = acc.is<Value>() ? acc.get<Value>() : Value();
-  if (!acc.is<None>() && (!start || start.getType() != type))
-    e.fail("this dot's accumulator must be {0}, not {1}", describeValueOf(type), describe(acc));
-  return e.emit<tile::DotOp>(type, a.get<Value>(), b.get<Value>(), start);
+  return e.emit<tile::DotOp>(type, a.get<Value>(), b.get<Value>(), accumulator(e, args[2], type));
+}
+
+static Object dotSum(Emitter &e, const Objects &args) {
+  const Object &a = args[0];
+  requireFactors(e, "dot_sum", a);
+  Type type = e.typeWith(a.shape()[0], e.getF32Type());
+  return e.emit<tile::DotSumOp>(type, a.get<Value>(), accumulator(e, args[1], type));
 }
 
 ArrayRef<Builtin> mathBuiltins() {
@@ -179,12 +213,15 @@ ArrayRef<Builtin> mathBuiltins() {
       {{"floor", {"x"}}, floorOf},
       {{"abs", {"x"}}, absOf},
       {{"fma", {"a", "b", "c"}}, fmaOf},
+      {{"bitcast", {"x", "dtype"}}, bitcast},
+      {{"round_to_byte", {"x"}}, roundToByte},
       {{"where", {"mask", "a", "b"}}, where},
       {{"max", {"x", "axis"}, {None{}}}, reduce<tile::Combiner::Max>},
       {{"min", {"x", "axis"}, {None{}}}, reduce<tile::Combiner::Min>},
       {{"sum", {"x", "axis"}, {None{}}}, reduce<tile::Combiner::Sum>},
       {{"cumsum", {"x", "reverse"}, {false}}, cumsum},
       {{"dot", {"a", "b", "acc"}, {None{}}}, dot},
+      {{"dot_sum", {"a", "acc"}, {None{}}}, dotSum},
   };
   return builtins;
 }

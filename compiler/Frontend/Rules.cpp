@@ -33,7 +33,7 @@ static StringRef crossingOfRows(Operation *op, int64_t rows) {
   return llvm::TypeSwitch<Operation *, StringRef>(op)
       .Case([](tile::LoadOp) { return "a load"; })
       .Case([](tile::StoreOp) { return "a store"; })
-      .Case([](tile::DotOp) { return "a dot"; })
+      .Case<tile::DotOp, tile::DotSumOp>([](auto) { return "a dot"; })
       .Case([](tile::ScanOp) { return "a running sum"; })
       .Case([](tile::TransposeOp) { return "a transpose"; })
       .Case<scf::ForOp, tile::TicketsOp>([](auto) { return "a loop"; })

@@ -143,6 +143,24 @@ void lower(Emitter &e, arith::AndIOp op) {
            }));
 }
 
+void lower(Emitter &e, arith::BitcastOp op) {
+  Type type = heldAs(getElementTypeOrSelf(op.getType()));
+  e.define(op, llvm::map_to_vector(e.registers(op.getIn()), [&](Value element) {
+             return e.b.createOrFold<arith::BitcastOp>(type, element);
+           }));
+}
+
+void lower(Emitter &e, tile::RoundToByteOp op) {
+  Registers elements = e.registers(op.getSource()), bytes;
+  size_t count = elements.size();
+  elements.resize(llvm::alignTo(count, 4), elements.back());
+  for (size_t index = 0; index < count; index += 4) {
+    Value word = e.machine.roundToBytes(ValueRange(elements).slice(index, 4));
+    llvm::append_range(bytes, unpackAll(e.b, word, e.b.getI8Type()));
+  }
+  e.define(op, ValueRange(bytes).take_front(count));
+}
+
 void lower(Emitter &e, tile::SplatOp op) {
   e.define(op, Registers(registersOf(op.getType()), e.registers(op.getSource()).front()));
 }

@@ -92,7 +92,8 @@ void Emitter::lowerBlock(Block &block) {
 void Emitter::lowerOp(Operation *op) {
   auto byOverload = [&](auto typed) { lower(*this, typed); };
   TypeSwitch<Operation *>(op)
-      .Case<arith::ConstantOp, arith::AndIOp, scf::ForOp, scf::IfOp, scf::WhileOp>(byOverload)
+      .Case<arith::ConstantOp, arith::AndIOp, arith::BitcastOp, tile::RoundToByteOp>(byOverload)
+      .Case<scf::ForOp, scf::IfOp, scf::WhileOp>(byOverload)
       .Case<tile::ArangeOp, tile::SplatOp, tile::ExpandOp, tile::BroadcastOp, tile::ReduceOp,
             tile::ScanOp, tile::AnyRowOp, tile::ExtentOp, tile::LoadOp, tile::StoreOp, FoldOp>(
           byOverload)

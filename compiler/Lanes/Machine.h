@@ -26,6 +26,9 @@ public:
   /// Both convert two elements: from f32, with saturation; and to f16 or f32.
   virtual Registers roundToFp8(mlir::Type fp8, mlir::Value low, mlir::Value high) = 0;
   virtual Registers widenFp8(mlir::Type fp8, mlir::Value low, mlir::Value high) = 0;
+  /// A `tile.round_to_byte` of four elements, into one word. Only a machine that has an instruction
+  /// for it meets that op.
+  virtual mlir::Value roundToBytes(mlir::ValueRange /*four*/) { llvm_unreachable("expanded"); }
 
   /// Zero unless `active`.
   virtual mlir::Value load(mlir::Type type, Int address, Int active) = 0;

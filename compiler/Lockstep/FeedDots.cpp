@@ -58,7 +58,7 @@ public:
 
     MmaOp mma = start(dot, {isShared ? inShared(lhs) : lhs}, {inShared(rhs.tile), rhs.transposed});
     ImplicitLocOpBuilder b(dot.getLoc(), dot);
-    dot.replaceAllUsesWith(AwaitOp::create(b, dot.getType(), mma, ValueRange()).getResult());
+    dot->replaceAllUsesWith(AwaitOp::create(b, dot.getType(), /*sums=*/Type(), mma, ValueRange()));
     dot.erase();
   }
 

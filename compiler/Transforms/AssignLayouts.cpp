@@ -36,7 +36,7 @@ std::optional<Axis> madeAlong(Value vector) {
     return reduce.getAxis() == 1 ? Rows : Columns;
   if (vector.getDefiningOp<tile::ScanOp>())
     return EachWarp;
-  if (isRowWise(vector.getDefiningOp()))
+  if (isRowWise(vector.getDefiningOp()) || vector.getDefiningOp<AwaitOp>())
     return Rows;
   return {};
 }
@@ -49,7 +49,8 @@ std::optional<Axis> neededAlong(Operation *user) {
     return Lanes;
   if (isa<tile::ScanOp>(user))
     return EachWarp;
-  if (Value tile = accessedTile(user); isa<tile::AnyRowOp>(user) || (tile && !isVector(tile)))
+  if (Value tile = accessedTile(user);
+      isa<tile::AnyRowOp, MmaOp>(user) || (tile && !isVector(tile)))
     return Rows;
   return {};
 }
@@ -100,7 +101,7 @@ public:
     for (Value tile : tiles)
       setTileType(tile, isVector(tile) ? along(tile, axisOf(tile)) : asMatrix(tile));
     kernel.walk([](AwaitOp await) {
-      await.getPending().setType(PendingType::get(await.getContext(), await.getType()));
+      await.getPending().setType(PendingType::get(await.getContext(), await.getResult().getType()));
     });
 
     SmallVector<OpOperand *> uses;

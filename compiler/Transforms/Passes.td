@@ -54,6 +54,15 @@ def SplitF32Dots : KernelPass<"split-f32-dots"> {
   let dependentDialects = ["::mlir::math::MathDialect"];
 }
 
+def ExpandShortcuts : KernelPass<"expand-shortcuts"> {
+  let summary = "Spell out in plain arithmetic the ops that only some hardware has a short way to";
+  let description = [{
+    These are `tile.bits`, `tile.round_to_byte`, and any `tile.dot_sum` that no dot has taken over.
+  }];
+  let options = [Option<"ptx", "ptx", "bool", "false",
+                        "PTX rounds to bytes, and its arithmetic gives only one NaN">];
+}
+
 def BypassGathers : KernelPass<"bypass-gathers"> {
   let summary = "Branch over a gather in the iterations where all its elements have one place";
   let description = [{

@@ -82,3 +82,37 @@ def test_promotion_at_every_swizzle(device, n, k, b_transposed):
 @pytest.mark.parametrize("dtypes", [(E4M3, E5M2), (E5M2, E4M3), (E5M2, E5M2)], ids=str)
 def test_either_kind_on_either_side(device, dtypes):
     check_product(device, *dtypes)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        {"N": 128, "K": 128},
+        {"N": 48, "K": 96, "SUMS_AFRESH": True},
+        {"N": 256, "K": 256, "PROMOTED": True},
+        {"N": 256},
+        {"T": E5M2, "PROMOTED": True, "SUMS_AFRESH": True},
+        {"T": torch.bfloat16},
+    ],
+    ids=str,
+)
+def test_sums_beside_a_dot(device, kind):
+    a, b = (
+        torch.randint(-3, 4, shape, device=device).to(kind.get("T", E4M3))
+        for shape in ((300, 560), (560, kind.get("N", 64)))
+    )
+    c, sums = (Guarded(shape, torch.float32, device) for shape in ((300, b.shape[1]), (300,)))
+    load("dot_sums", **kind)(a, b, c.tensor, sums.tensor)
+    assert_holds(c, a.double() @ b.double())
+    assert_holds(sums, a.double().sum(dim=1))
+
+
+def test_bits_and_bytes(device):
+    special = torch.tensor([torch.inf, torch.nan, 3e38, 2.0**31, 1e-30, 0.49999997, 0, 255.49])
+    x = torch.cat([special, -special, torch.arange(-24, 1032) / 4, torch.zeros(16)])
+    x = x.view(-1, 32).to(device)
+    loaded, doubled, nearest = (torch.empty_like(x, dtype=t) for t in [torch.int32] * 2 + [E4M3])
+    load("bits")(x, loaded, doubled, nearest)
+    assert torch.equal(loaded, x.view(torch.int32).masked_fill(x.isnan(), 2**31 - 1))
+    assert torch.equal(doubled, (x + x).view(torch.int32).masked_fill(x.isnan(), 2**31 - 1))
+    assert torch.equal(nearest.view(torch.uint8), x.nan_to_num(0).round().clamp(0, 255).byte())

@@ -168,6 +168,23 @@ void callModels(llvm::Function &kernel, std::deque<Instruction> &instructions) {
   cells->setOperand(0, b.getInt32(cellCount));
 }
 
+/// NVIDIA's arithmetic in f32 gives only one NaN, where the host's keeps a sign and a payload. That
+/// shows where a result is taken for an integer.
+void unifyNaNs(llvm::Function &kernel) {
+  for (llvm::Instruction &op : llvm::instructions(kernel)) {
+    if (!isa<llvm::BitCastInst>(op) || !op.getOperand(0)->getType()->isFloatTy())
+      continue;
+    Value *number = op.getOperand(0);
+    if (auto *call = dyn_cast<llvm::CallInst>(number);
+        !isa<llvm::BinaryOperator>(number) &&
+        !(call && call->getIntrinsicID() == llvm::Intrinsic::fma))
+      continue;
+    llvm::IRBuilder<> b(&op);
+    Value *one = b.CreateBitCast(b.getInt32(INT32_MAX), b.getFloatTy());
+    op.setOperand(0, b.CreateSelect(b.CreateFCmpUNO(number, number), one, number));
+  }
+}
+
 /// Dynamic shared memory is an external array, and its address a small integer. A constant of zeros
 /// gets an allocation of its own.
 void placeVariables(llvm::Module &module, GlobalMemory &memory) {
@@ -237,6 +254,8 @@ HostModule::HostModule(const std::string &ir, GlobalMemory &memory) : jit(makeJi
                                          .maxThreads = maxThreadsOf(function)};
     function.setCallingConv(llvm::CallingConv::C);
     function.setAttributes({});
+    if (module->getTargetTriple().isNVPTX())
+      unifyNaNs(function);
     callModels(function, instructions);
   }
   module->setTargetTriple(jit->getTargetTriple());

@@ -95,7 +95,7 @@ def Pipe_RingOp : Pipe_Op<"ring", [MemoryEffects<[MemAlloc]>]> {
   let summary = "declares a ring of `depth` slots; with no depth, allocation chooses one";
   let description = [{
     What is fetched into a ring with a `staging` ring lands in that one, and `pipe.relay` brings its
-    transpose here.
+    transpose here. If this ring's tiles have more rows than that, the rest are ones.
   }];
   let arguments = (ins Optional<Pipe_Ring>:$staging, OptionalAttr<I32Attr>:$depth,
                        OptionalAttr<I32Attr>:$offset, OptionalAttr<I32Attr>:$barriers);
@@ -206,21 +206,26 @@ def Pipe_FoldOp : Pipe_Op<"fold", [Pure, SameOperandsAndResultElementType]> {
 
 //===- Dots ---------------------------------------------------------------------------------===//
 
-def Pipe_MmaOp : Pipe_Op<"mma"> {
+def Pipe_MmaOp : Pipe_Op<"mma", [AttrSizedOperandSegments]> {
   let summary = "starts a `tile.dot` on the tensor cores, which read its operands until it ends";
   let description = [{
     ```mlir
     %0 = pipe.mma %a, %b transposed : !pipe.slot<tensor<128x64xbf16>>,
         !pipe.slot<tensor<80x64xbf16>> -> !pipe.pending<tensor<128x80xf32>>
     ```
+
+    If its `pipe.await` gives sums, it is also a `tile.dot_sum`, by way of ones that follow the
+    right operand. It then has `sums` to add those to if, and only if, it has an `acc`.
   }];
   let arguments = (ins AnyTypeOf<[Tile_Matrix, Pipe_Slot, Pipe_Shared]>:$lhs,
                        AnyTypeOf<[Pipe_Slot, Pipe_Shared]>:$rhs, Optional<Tile_Matrix>:$acc,
+                       Optional<Tile_Vector>:$sums,
                        UnitAttr:$lhs_transposed, UnitAttr:$rhs_transposed,
                        DefaultValuedAttr<I32Attr, "0">:$stage);
   let results = (outs Pipe_Pending:$result);
   let assemblyFormat = [{
     $lhs (`transposed` $lhs_transposed^)? `,` $rhs (`transposed` $rhs_transposed^)? (`,` $acc^)?
+    (`sums` `(` $sums^ `:` type($sums) `)`)?
     attr-dict `:` type($lhs) `,` type($rhs) (`,` type($acc)^)? `->` qualified(type($result))
   }];
 }
@@ -233,10 +238,10 @@ def Pipe_AwaitOp : Pipe_Op<"await", [TypesMatchWith<"the pending tile", "pending
     product then never needs to be whole, and a target may compute it a part at a time.
   }];
   let arguments = (ins Pipe_Pending:$pending, Variadic<Tile_Matrix>:$promotion);
-  let results = (outs Tile_Matrix:$result);
+  let results = (outs Tile_Matrix:$result, Optional<Tile_Vector>:$sums);
   let assemblyFormat = [{
     $pending (`promote` `(` $promotion^ `:` type($promotion) `)`)? attr-dict
-    `:` qualified(type($pending))
+    `:` qualified(type($pending)) (`sums` type($sums)^)?
   }];
   let extraClassDeclaration = [{
     MmaOp getMma();

@@ -138,6 +138,10 @@ LogicalResult DotOp::verify() {
   return verifyResultShape(*this, {lhs[0], rhs[1]});
 }
 
+LogicalResult DotSumOp::verify() {
+  return verifyResultShape(*this, {getSource().getType().getDimSize(0)});
+}
+
 LogicalResult ExtentOp::verify() {
   if (getAxis() >= getView().getType().getRank())
     return emitOpError("the view has no axis ") << getAxis();

@@ -40,6 +40,22 @@ def Tile_TransposeOp : Tile_ShapeOp<"transpose"> {
   let arguments = (ins Tile_Matrix:$source);
 }
 
+//===- Arithmetic on each element -----------------------------------------------------------===//
+
+class Tile_FromF32Op<string mnemonic, Type element> : Tile_Op<mnemonic, [Pure, Elementwise]> {
+  let arguments = (ins AnyTypeOf<[F32, TensorOf<[F32]>]>:$source);
+  let results = (outs AnyTypeOf<[element, TensorOf<[element]>]>:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `->` type($result)";
+}
+
+def Tile_BitsOp : Tile_FromF32Op<"bits", I32> {
+  let summary = "the bits of a float, which for every NaN are those of the highest integer";
+}
+
+def Tile_RoundToByteOp : Tile_FromF32Op<"round_to_byte", I8> {
+  let summary = "the nearest of 0 to 255, as an unsigned byte; ties go to even, and NaN to 0";
+}
+
 //===- Arithmetic across elements -----------------------------------------------------------===//
 
 def Tile_ReduceOp : Tile_Op<"reduce", [Pure, SameOperandsAndResultElementType]> {
@@ -83,6 +99,15 @@ def Tile_DotOp : Tile_Op<"dot", [Pure,
   let assemblyFormat = [{
     $lhs `,` $rhs (`,` $acc^)? attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
   }];
+  let hasVerifier = 1;
+}
+
+def Tile_DotSumOp : Tile_Op<"dot_sum", [Pure,
+    OptionalTypesMatchWith<"an accumulator of the result's type", "result", "acc", "$_self">]> {
+  let summary = "a `tile.dot` with a column of ones: each row's sum, to a dot's precision";
+  let arguments = (ins Tile_Factor:$source, Optional<1DTensorOf<[F32]>>:$acc);
+  let results = (outs 1DTensorOf<[F32]>:$result);
+  let assemblyFormat = "$source (`,` $acc^)? attr-dict `:` type($source) `->` type($result)";
   let hasVerifier = 1;
 }
 

@@ -47,6 +47,6 @@ void lower(Emitter &e, MmaOp op) {
   e.define(op, sums);
 }
 
-void lower(Emitter &e, AwaitOp op) { e.define(op, e.registers(op.getPending())); }
+void lower(Emitter &e, AwaitOp op) { e.define(op.getResult(), e.registers(op.getPending())); }
 
 } // namespace kiln::lockstep

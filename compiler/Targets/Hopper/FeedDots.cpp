@@ -2,6 +2,7 @@
 #include "compiler/Targets/Hopper/Passes.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Dominance.h"
 
 using namespace mlir;
 using namespace kiln::pipe;
@@ -49,23 +50,53 @@ public:
   explicit WgmmaFeeder(func::FuncOp kernel) : Feeder(kernel), split(kernel) {}
 
   void replace(tile::DotOp dot) {
-    auto [lhs, rhs] = tile::isFp8(dot.getLhs().getType()) ? placeFp8(dot) : placeHalves(dot);
-    ImplicitLocOpBuilder b(dot.getLoc(), dot);
+    math::FmaOp fma = promotionOf(dot);
+    Operation *last = fma ? fma : dot;
+    tile::DotSumOp sum = sumBeside(dot, last);
+    auto [lhs, rhs] = tile::isFp8(dot.getLhs().getType()) ? placeFp8(dot, sum) : placeHalves(dot);
     MmaOp mma = start(dot, lhs, rhs);
 
-    Operation *last = dot;
-    ValueRange promotion;
-    if (math::FmaOp fma = promotionOf(dot)) {
-      b.setInsertionPoint(last = fma);
-      promotion = fma->getOperands().drop_front();
-    }
-    last->replaceAllUsesWith(AwaitOp::create(b, dot.getType(), mma, promotion));
-    if (last != dot)
-      last->erase();
+    ImplicitLocOpBuilder b(dot.getLoc(), last);
+    auto await = AwaitOp::create(b, dot.getType(), sum ? sum.getType() : Type(), mma,
+                                 fma ? fma->getOperands().drop_front() : ValueRange());
+    last->getResult(0).replaceAllUsesWith(await.getResult());
+    if (sum)
+      takeOver(sum, await);
+    if (fma)
+      fma.erase();
     dot.erase();
   }
 
 private:
+  /// A sum that `dot`, which is awaited at `last`, can compute on the way.
+  tile::DotSumOp sumBeside(tile::DotOp dot, Operation *last) const {
+    int columns = static_cast<int>(dot.getType().getDimSize(1));
+    if (!tile::isFp8(dot.getLhs().getType()) || !asFetchable(dot.getRhs()) ||
+        columnsAtOnce(columns, last != dot) + kMmaColumnStep > kMmaMaxColumns)
+      return nullptr;
+    for (auto sum : dot->getBlock()->getOps<tile::DotSumOp>())
+      if (sum.getSource() == dot.getLhs() && last->isBeforeInBlock(sum) &&
+          (!sum.getAcc() || DominanceInfo().properlyDominates(sum.getAcc(), dot)))
+        return sum;
+    return nullptr;
+  }
+
+  /// An instruction adds to all its columns, or to none.
+  static void takeOver(tile::DotSumOp sum, AwaitOp await) {
+    MmaOp mma = await.getMma();
+    ImplicitLocOpBuilder b(sum.getLoc(), mma);
+    Value acc = sum.getAcc(), sums = await.getSums();
+    if (mma.getAcc()) {
+      mma.getSumsMutable().assign(acc ? acc
+                                      : arith::ConstantOp::create(b, b.getZeroAttr(sum.getType())));
+    } else if (acc) {
+      b.setInsertionPoint(sum);
+      sums = arith::AddFOp::create(b, acc, sums);
+    }
+    sum.replaceAllUsesWith(sums);
+    sum.erase();
+  }
+
   std::pair<Operand, Operand> placeHalves(tile::DotOp dot) {
     Operand lhs = seeThroughTranspose(dot.getLhs()), rhs = seeThroughTranspose(dot.getRhs());
     tile::LoadOp load = asFetchable(lhs.tile);
@@ -74,12 +105,12 @@ private:
     return {lhs, {inShared(rhs.tile), rhs.transposed}};
   }
 
-  std::pair<Operand, Operand> placeFp8(tile::DotOp dot) {
+  std::pair<Operand, Operand> placeFp8(tile::DotOp dot, bool withOnes) {
     Value lhs = dot.getLhs(), rhs = dot.getRhs();
     RankedTensorType type = tile::typeOf(rhs);
-    type = type.clone({type.getDimSize(1), type.getDimSize(0)});
+    type = type.clone({type.getDimSize(1) + (withOnes ? kMmaColumnStep : 0), type.getDimSize(0)});
     if (tile::LoadOp load = asFetchable(rhs)) {
-      Value &slot = relayed[rhs];
+      Value &slot = relayed[{rhs, type}];
       if (!slot)
         slot = fetch(load, type, addRing(load, tile::typeOf(rhs), nullptr));
       return {{lhs}, {slot, true}};
@@ -102,7 +133,7 @@ private:
   }
 
   Split split;
-  DenseMap<Value, Value> relayed;
+  DenseMap<std::pair<Value, Type>, Value> relayed;
 };
 
 struct FeedDots : impl::FeedDotsBase<FeedDots> {

@@ -24,6 +24,11 @@ ArrayAttr fragmentPatterns(MLIRContext *context, Split split) {
                                   SpreadAttr::get(context, {stretchy, {kWarpThreads, 1}})});
 }
 
+int columnsAtOnce(int columns, bool isPromoted) {
+  constexpr int kWidestPromotion = 128;
+  return isPromoted && columns > kWidestPromotion && columns % 16 == 0 ? columns / 2 : columns;
+}
+
 bool isWholeOperands(RankedTensorType tile, Split split) {
   return tile.getRank() == 2 && (tile.getElementTypeBitWidth() == 16 || tile::isFp8(tile)) &&
          tile.getDimSize(0) % kMmaRows == 0 && tile.getDimSize(0) / kMmaRows % split.down == 0 &&

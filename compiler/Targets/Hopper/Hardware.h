@@ -17,6 +17,8 @@ constexpr int kMmaRows = 64;
 constexpr int kMmaDepthBytes = 32;
 constexpr int kMmaMaxColumns = 256;
 constexpr int kWarpRows = 16;
+/// N is a multiple of this, so a dot that sums its rows takes so many columns of ones.
+constexpr int kMmaColumnStep = 8;
 
 /// Into how many parts the warpgroups cut a tile along each axis. One of the two is 1.
 struct Split {
@@ -32,6 +34,10 @@ mlir::ArrayAttr fragmentPatterns(mlir::MLIRContext *context, Split split);
 inline int mmaDepth(mlir::RankedTensorType tile) {
   return 8 * kMmaDepthBytes / static_cast<int>(tile.getElementTypeBitWidth());
 }
+
+/// How many of its `columns` a dot computes at a time. One that is promoted needs registers for
+/// both the product and the total.
+int columnsAtOnce(int columns, bool isPromoted);
 
 /// Whether each warpgroup's part of a tile is whole left operands, of 16 bits or fp8, which warps
 /// also store in strips.

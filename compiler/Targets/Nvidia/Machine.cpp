@@ -111,6 +111,21 @@ Registers PtxMachine::widenFp8(Type fp8, Value low, Value high) {
                 b.getF16Type());
 }
 
+/// ptxas makes one instruction of each pair's three.
+Value PtxMachine::roundToBytes(ValueRange four) {
+  Type word = b.getI32Type();
+  auto emit = [&](StringRef text, ValueRange reads) {
+    return inlinePtx(b, text, {.writes = word, .reads = reads, .pure = true})[0];
+  };
+  Value bytes = Int(b, 0);
+  for (size_t low : {2, 0}) {
+    Value first = emit("cvt.rni.s32.f32 $0, $1;", four[low]);
+    Value second = emit("cvt.rni.s32.f32 $0, $1;", four[low + 1]);
+    bytes = emit("cvt.pack.sat.u8.s32.b32 $0, $1, $2, $3;", {second, first, bytes});
+  }
+  return bytes;
+}
+
 Value pickBytes(ImplicitLocOpBuilder &b, ValueRange pair, Int which) {
   Type word = b.getI32Type();
   return inlinePtx(b, "prmt.b32 $0, $1, $2, $3;",

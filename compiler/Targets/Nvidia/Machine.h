@@ -48,6 +48,7 @@ public:
   mlir::Value approximate(mlir::Operation *op, mlir::ValueRange operands) override;
   lanes::Registers roundToFp8(mlir::Type fp8, mlir::Value low, mlir::Value high) override;
   lanes::Registers widenFp8(mlir::Type fp8, mlir::Value low, mlir::Value high) override;
+  mlir::Value roundToBytes(mlir::ValueRange four) override;
 
   mlir::Value load(mlir::Type type, Int address, Int active) override;
   void store(mlir::Value value, Int address, Int active) override;

@@ -34,6 +34,16 @@ Model widenFp8(Groups groups) {
   };
 }
 
+void roundToInteger(Block &, Operands o) {
+  const double x = std::nearbyint(o.get<float>(1));
+  o.set(0, std::isnan(x) ? 0 : static_cast<int32_t>(std::clamp<double>(x, INT32_MIN, INT32_MAX)));
+}
+
+void packBytes(Block &, Operands o) {
+  const auto byte = [&](int index) -> uint32_t { return std::clamp(o.get<int>(index), 0, 255); };
+  o.set(0, o.get(3) << 16 | byte(1) << 8 | byte(2));
+}
+
 void pickBytes(Block &, Operands o) {
   const auto bytes = std::bit_cast<std::array<uint8_t, 8>>(std::array{o.get(1), o.get(2)});
   std::array<uint8_t, 4> picked{};
@@ -256,6 +266,8 @@ const std::vector<Rule> &ptxRules() {
       {"llvm.nvvm.div.full", divide},
       {R"(cvt.rn.satfinite.(e4m3|e5m2)x2.f32 \$, \$, \$;)", roundToFp8},
       {R"(cvt.rn.f16x2.(e4m3|e5m2)x2 \$, \$;)", widenFp8},
+      {R"(cvt.rni.s32.f32 \$, \$;)", roundToInteger},
+      {R"(cvt.pack.sat.u8.s32.b32 \$, \$, \$, \$;)", packBytes},
       {R"(prmt.b32 \$, \$, \$, \$;)", pickBytes},
 
       {"llvm.nvvm.bar.warp.sync", syncWarp},

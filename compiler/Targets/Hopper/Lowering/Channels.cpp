@@ -34,10 +34,7 @@ public:
         barriers(e.sharedAddress(mailbox.getOffsetAttr())) {}
 
   void initialize(int writers, int readers) {
-    Value cursor = LLVM::AllocaOp::create(e.b, LLVM::LLVMPointerType::get(e.b.getContext()),
-                                          e.b.getI32Type(), e.constant(1));
-    LLVM::StoreOp::create(e.b, e.constant(0), cursor);
-    e.define(handle, cursor);
+    e.define(handle, makeVariable(e.b, e.constant(0)));
     Int first = e.warp.equals(0) & e.lane.equals(0);
     for (int index = 0; index < 2 * depth; ++index)
       NVVM::MBarrierInitOp::create(e.b, sharedPointer(e.b, barriers + index * kBarrierBytes),
@@ -109,6 +106,8 @@ void prefetchFrom(Emitter &e, FillOp first) {
 void lower(Emitter &e, RingOp op) {
   Channel(e, op).initialize(op.getStaging() ? kRelayParts : 1,
                             isStaging(op) ? kRelayParts : workerWarps(e));
+  if (op.getStaging())
+    writeOnes(e, op);
 }
 
 void lower(Emitter &e, FillOp op) {
@@ -123,8 +122,7 @@ void lower(Emitter &e, RelayOp op) {
   auto target = op.getRing().getDefiningOp<RingOp>();
   Channel staging(e, target.getStaging().getDefiningOp<RingOp>()), ring(e, target);
   Channel::Slot from = staging.awaitFull(), to = ring.awaitEmpty();
-  transposeBytes(e, tileOf(target.getStaging()), from.data, to.data,
-                 static_cast<int>(op.getPart()));
+  transposeBytes(e, target, from.data, to.data, static_cast<int>(op.getPart()));
   arrive(e.b, to.full);
   arrive(e.b, from.empty);
   staging.advance();

@@ -25,6 +25,7 @@ public:
   Int partAcross() const { return split.across > 1 ? warpgroup() : constant(0); }
 
   Split split;
+  llvm::DenseMap<mlir::Location, Registers> spareSums; ///< See Wgmma.cpp.
 
 private:
   void lowerOp(mlir::Operation *op) override;
@@ -62,8 +63,11 @@ llvm::SmallVector<Int> stripRows(Emitter &e, mlir::RankedTensorType tile);
 void storeStrip(Emitter &e, mlir::Value tile, int strip, llvm::iota_range<int> columns,
                 SharedFormat buffer, Int address, Int row, Int skip);
 
-/// Has a warp write its `part` of the transpose of `tile`, as `pipe.relay` describes it.
-void transposeBytes(Emitter &e, mlir::RankedTensorType tile, Int from, Int to, int part);
+/// Has a warp write its `part` of the transpose of a staged tile, as `pipe.relay` describes it.
+void transposeBytes(Emitter &e, pipe::RingOp ring, Int from, Int to, int part);
+/// Has every warp write the rows of ones, if any, that follow the transpose in each of a ring's
+/// slots.
+void writeOnes(Emitter &e, pipe::RingOp ring);
 
 // Tma.cpp
 void lower(Emitter &e, pipe::BulkStoreOp op);

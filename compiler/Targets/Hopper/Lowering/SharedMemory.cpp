@@ -65,10 +65,10 @@ void storeStrip(Emitter &e, Value tile, int strip, llvm::iota_range<int> columns
 /// so the even bytes are four rows of one column, and the odd bytes those of the next. They are the
 /// four that the same lane holds of a left operand. Half of the lanes store their odd column first,
 /// or stmatrix would find every row in the same half of the banks.
-void transposeBytes(Emitter &e, RankedTensorType tile, Int from, Int to, int part) {
+void transposeBytes(Emitter &e, RingOp ring, Int from, Int to, int part) {
   constexpr int kEven = 0x6420, kOdd = 0x7531, kLoadsAtOnce = 2;
   llvm::SaveAndRestore lane(e.lane, freshLane(e.b));
-  SharedFormat source(tile), target(tile.clone({tile.getDimSize(1), tile.getDimSize(0)}));
+  SharedFormat source(tileOf(ring.getStaging())), target(tileOf(ring));
   Int first = (e.lane < 16).select(e.constant(kEven), kOdd), second = first ^ (kEven ^ kOdd);
   Int ownColumn = e.lane % 8 * 2 + ((e.lane / 8 ^ e.lane / 4) & 1);
 
@@ -90,6 +90,21 @@ void transposeBytes(Emitter &e, RankedTensorType tile, Int from, Int to, int par
       }
     }
   });
+  fenceAsyncProxy(e.b);
+}
+
+void writeOnes(Emitter &e, RingOp ring) {
+  SharedFormat slot(tileOf(ring));
+  int first = SharedFormat(tileOf(ring.getStaging())).columns * slot.panelRowBytes;
+  if (first == slot.panelBytes())
+    return;
+  APFloat one(cast<FloatType>(tileOf(ring).getElementType()).getFloatSemantics(), 1);
+  Int ones = e.constant(APInt::getSplat(32, one.bitcastToAPInt()).getSExtValue());
+  Int address = e.sharedAddress(ring.getOffsetAttr()) + e.lane * 4;
+  int64_t bytes = ring.getDepthAttr().getInt() * slot.bytes();
+  for (int64_t panel = 0; panel < bytes; panel += slot.panelBytes())
+    for (int offset = first; offset < slot.panelBytes(); offset += 4 * kWarpThreads)
+      storeShared(e.b, ones, address + (panel + offset));
   fenceAsyncProxy(e.b);
 }
 

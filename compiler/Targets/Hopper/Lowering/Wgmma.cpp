@@ -55,18 +55,23 @@ int ownColumns(const Emitter &e, Value matrix) {
   return static_cast<int>(tileOf(matrix).getDimSize(1)) / e.split.across;
 }
 
-/// How many of those a dot computes at a time.
-int columnsAtOnce(const Emitter &e, MmaOp op) {
-  constexpr int kWidestPromotion = 128;
-  int columns = ownColumns(e, op);
-  bool splits = columns > kWidestPromotion && columns % 16 == 0 &&
-                !cast<AwaitOp>(*op->user_begin()).getPromotion().empty();
-  return splits ? columns / 2 : columns;
-}
+/// The columns of a dot that its instructions compute at one time.
+struct Part {
+  Part(const Emitter &e, MmaOp op, int first) : first(first) {
+    auto await = cast<AwaitOp>(*op->user_begin());
+    columns = columnsAtOnce(ownColumns(e, op), !await.getPromotion().empty());
+    hasSums = await.getSums() && first + columns == ownColumns(e, op);
+  }
 
-/// One instruction. With no accumulator it starts from zero.
-Registers multiply(Emitter &e, MmaOp op, ValueRange acc, ValueRange lhs, Value rhs) {
-  size_t count = columnsAtOnce(e, op) / 2;
+  /// How many registers a thread has for each of its rows. The last two may hold the row's sum.
+  size_t rowLength() const { return (columns + (hasSums ? kMmaColumnStep : 0)) / 4; }
+
+  int first, columns;
+  bool hasSums;
+};
+
+/// One instruction, with `count` results in each thread. With no accumulator it starts from zero.
+Registers multiply(Emitter &e, MmaOp op, size_t count, ValueRange acc, ValueRange lhs, Value rhs) {
   bool fromRegisters = lhs.size() > 1;
   std::string transposes; // fp8 has none.
   if (!tile::isFp8(tileOf(op.getRhs()))) {
@@ -95,18 +100,44 @@ int depthOf(MmaOp op) {
   return static_cast<int>(tileOf(op.getRhs()).getDimSize(op.getRhsTransposed() ? 1 : 0));
 }
 
-/// Starts on the columns from `first`, and gives the registers of a tile of only those. `held` is
-/// the left operand, if that is in registers.
-Registers start(Emitter &e, MmaOp op, ValueRange held, int first) {
+/// A thread gets each row's sum twice, and needs it once. But ptxas serialises wgmma unless all of
+/// an accumulator goes round a loop, so the spare registers do, by way of a variable for each row.
+/// The copies that the passes make of a dot have its location, and so its variables.
+Value spareSum(Emitter &e, MmaOp op, size_t row) {
+  Registers &variables = e.spareSums[op.getLoc()];
+  OpBuilder::InsertionGuard guard(e.b);
+  e.b.setInsertionPointToStart(&e.function.front());
+  while (variables.size() <= row)
+    variables.push_back(makeVariable(e.b, arith::ConstantOp::create(e.b, e.b.getF32FloatAttr(0))));
+  return variables[row];
+}
+
+/// What a dot adds to, if anything, with each row's sum after that row.
+Registers accumulatorOf(Emitter &e, MmaOp op) {
+  Registers acc = op.getAcc() ? e.registers(op.getAcc()) : Registers();
+  if (!op.getSums())
+    return acc;
+  Registers wider;
+  size_t rowLength = ownColumns(e, op) / 4;
+  for (auto [row, sum] : llvm::enumerate(e.registers(op.getSums()))) {
+    llvm::append_range(wider, ArrayRef(acc).slice(row * rowLength, rowLength));
+    wider.append({LLVM::LoadOp::create(e.b, sum.getType(), spareSum(e, op, row)), sum});
+  }
+  return wider;
+}
+
+/// Starts on a part, and gives the registers of a tile of only that. `held` is the left operand, if
+/// that is in registers.
+Registers start(Emitter &e, MmaOp op, ValueRange held, Part part) {
   int strips = stripsOf(e, op);
-  size_t rowLength = columnsAtOnce(e, op) / 4;
+  size_t rowLength = part.rowLength();
 
   // ptxas serialises wgmma if anything writes its registers after the fence, even a move.
   std::optional<SharedOperand> lhs;
   if (held.empty())
     lhs.emplace(e, op.getLhs(), op.getLhsTransposed(), e.partDown() * strips, kMmaRows);
   SharedOperand rhs(e, op.getRhs(), !op.getRhsTransposed(), e.partAcross(), ownColumns(e, op));
-  Registers acc = op.getAcc() ? pin(e.b, e.registers(op.getAcc())) : Registers();
+  Registers acc = op.getAcc() ? pin(e.b, accumulatorOf(e, op)) : Registers();
   NVVM::WgmmaFenceAlignedOp::create(e.b);
 
   Registers results(2 * rowLength * strips);
@@ -119,7 +150,7 @@ Registers start(Emitter &e, MmaOp op, ValueRange held, int first) {
       Registers left =
           lhs ? Registers{lhs->at(strip * kMmaRows, k)} : Registers(held.take_front(4));
       held = held.drop_front(lhs ? 0 : 4);
-      sums = multiply(e, op, sums, left, rhs.at(first, k));
+      sums = multiply(e, op, 2 * rowLength, sums, left, rhs.at(part.first, k));
     }
     for (auto [index, sum] : llvm::enumerate(sums))
       results[inTile(index)] = sum;
@@ -144,7 +175,7 @@ Registers leftOperandOf(Emitter &e, MmaOp op) {
 
 void lower(Emitter &e, MmaOp op) {
   Registers held = tile::isTile(op.getLhs()) ? pin(e.b, leftOperandOf(e, op)) : Registers();
-  Registers results = start(e, op, held, 0);
+  Registers results = start(e, op, held, Part(e, op, 0));
   llvm::append_range(results, held);
   e.define(op, results);
 }
@@ -154,27 +185,40 @@ void lower(Emitter &e, AwaitOp op) {
   auto since = llvm::make_range(std::next(mma->getIterator()), op->getIterator());
   giveHeadStart(
       e, op, NVVM::WgmmaWaitGroupSyncOp::create(e.b, llvm::count_if(since, llvm::IsaPred<MmaOp>)));
-  int columns = ownColumns(e, op), step = columnsAtOnce(e, mma);
+  size_t rows = 2 * static_cast<size_t>(stripsOf(e, mma)), rowLength = ownColumns(e, mma) / 4;
   Registers pending = e.registers(op.getPending());
-  ValueRange held = ValueRange(pending).drop_front(registersOf(op.getType()) / (columns / step));
-  Registers product = pin(e.b, ValueRange(pending).drop_back(held.size()), held);
-  if (op.getPromotion().empty())
-    return e.define(op, product);
+  ValueRange held = ValueRange(pending).drop_front(rows * Part(e, mma, 0).rowLength());
+  Registers product = ValueRange(pending).drop_back(held.size());
 
-  Registers factors = e.registers(op.getPromotion()[0]), totals = e.registers(op.getPromotion()[1]);
-  for (int first = 0; first < columns; first += step) {
+  ValueRange promotion = op.getPromotion();
+  Registers factors = promotion.empty() ? Registers() : e.registers(promotion[0]);
+  Registers results = promotion.empty() ? Registers(rows * rowLength) : e.registers(promotion[1]);
+  Registers sums;
+  for (int first = 0; first < ownColumns(e, mma);) {
+    Part part(e, mma, first);
     if (first > 0) {
-      totals = pin(e.b, totals); // Else the last part's registers might still be needed.
-      product = start(e, mma, held, first);
+      results = pin(e.b, results); // Else the last part's registers might still be needed.
+      product = start(e, mma, held, part);
       NVVM::WgmmaWaitGroupSyncOp::create(e.b, 0);
-      product = pin(e.b, product, held);
     }
-    for (auto [index, element] : llvm::enumerate(product)) {
-      size_t at = index / (step / 4) * (columns / 4) + first / 4 + index % (step / 4);
-      totals[at] = math::FmaOp::create(e.b, element, factors[at], totals[at]);
+    product = pin(e.b, product, held);
+    for (size_t row = 0; row < rows; ++row) {
+      ArrayRef line = ArrayRef(product).slice(row * part.rowLength(), part.rowLength());
+      for (auto [index, element] : llvm::enumerate(line.take_front(part.columns / 4))) {
+        size_t at = row * rowLength + first / 4 + index;
+        results[at] =
+            factors.empty() ? element : math::FmaOp::create(e.b, element, factors[at], results[at]);
+      }
+      if (part.hasSums) {
+        sums.push_back(line.back());
+        LLVM::StoreOp::create(e.b, line.drop_back().back(), spareSum(e, mma, row));
+      }
     }
+    first += part.columns;
   }
-  e.define(op, totals);
+  e.define(op.getResult(), results);
+  if (op.getSums())
+    e.define(op.getSums(), sums);
 }
 
 } // namespace kiln::hopper
