@@ -7,8 +7,8 @@ find_package(nanobind CONFIG REQUIRED)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/kiln)
 
 nanobind_add_module(kiln-python STABLE_ABI NB_SUPPRESS_WARNINGS
-  Attention.cpp Fp8.cpp Native.cpp Serving.cpp)
-target_link_libraries(kiln-python PRIVATE Kiln::kiln)
+  Attention.cpp Call.cpp Fp8.cpp Kernels.cpp Native.cpp Request.cpp Serving.cpp Tensors.cpp)
+target_link_libraries(kiln-python PRIVATE Kiln::kiln ${fmt_target})
 kiln_compile_by_folder(kiln-python)
 # One file name whatever the ABI: pip may build in this tree too, and must leave no stale twin.
 set_target_properties(kiln-python PROPERTIES
@@ -24,9 +24,8 @@ kiln_install_notice(nanobind "${nanobind_terms}")
 kiln_install_notice(robin-map ${nanobind_ROOT}/../ext/robin_map/include/tsl/robin_growth_policy.h)
 
 # The build tree holds the same package as the wheel, made of links: PYTHONPATH=build/python.
-file(GLOB sources CONFIGURE_DEPENDS kiln/*.py)
-list(APPEND sources ${CMAKE_CURRENT_SOURCE_DIR}/kiln/_trace ${CMAKE_CURRENT_SOURCE_DIR}/kiln/compat
-  ${CMAKE_CURRENT_SOURCE_DIR}/kiln/transformers)
+file(GLOB sources CONFIGURE_DEPENDS kiln/*)
+list(FILTER sources EXCLUDE REGEX __pycache__)
 file(MAKE_DIRECTORY ${package})
 foreach(source IN LISTS sources CMAKE_RUNTIME_OUTPUT_DIRECTORY CMAKE_LIBRARY_OUTPUT_DIRECTORY)
   cmake_path(GET source FILENAME name)

@@ -1,16 +1,15 @@
-// <kiln/serving.h> for Python, which gives each struct as a dict with the names of its fields.
-
-#include "python/Native.h"
+// <kiln/serving.h> for Python.
+#include "python/Plans.h"
 
 namespace kiln {
 namespace {
 
-#define KILN_FIELD(name) {#name, &kiln_append_arguments::name}
+#define KILN_FIELD(name, ...) {#name, &kiln_append_arguments::name, __VA_ARGS__}
 constexpr auto kAppendFields = std::to_array<Field<kiln_append_arguments>>(
     {KILN_FIELD(k), KILN_FIELD(v), KILN_FIELD(k_cache), KILN_FIELD(v_cache), KILN_FIELD(positions),
-     KILN_FIELD(batch_indices), KILN_FIELD(block_table), KILN_FIELD(page_indptr),
-     KILN_FIELD(page_indices), KILN_FIELD(cos), KILN_FIELD(sin), KILN_FIELD(k_descale),
-     KILN_FIELD(v_descale)});
+     KILN_FIELD(batch_indices), KILN_FIELD(block_table, kAnyStride),
+     KILN_FIELD(page_indptr, kAnyStride), KILN_FIELD(page_indices, kAnyStride), KILN_FIELD(cos),
+     KILN_FIELD(sin), KILN_FIELD(k_descale, kAnyFloat), KILN_FIELD(v_descale, kAnyFloat)});
 #undef KILN_FIELD
 
 #define KILN_FIELD(name) {#name, &kiln_merge_arguments::name}
@@ -19,57 +18,56 @@ constexpr auto kMergeFields = std::to_array<Field<kiln_merge_arguments>>(
      KILN_FIELD(out), KILN_FIELD(lse)});
 #undef KILN_FIELD
 
-#define KILN_READ(field) readField(fields, #field, options.field)
+kiln_layout cacheLayout(const kiln_append_arguments &given) {
+  if (given.block_table && (given.page_indptr || given.page_indices))
+    refuse("block_table and page_indptr exclude each other");
+  if (!given.page_indptr != !given.page_indices)
+    refuse("{}",
+           given.page_indptr ? "page_indptr needs page_indices" : "page_indices needs page_indptr");
+  return given.block_table   ? KILN_LAYOUT_BLOCK_TABLE
+         : given.page_indptr ? KILN_LAYOUT_PAGE_LIST
+                             : KILN_LAYOUT_DENSE;
+}
 
-class AppendPlan {
-public:
-  AppendPlan(int32_t index, const nb::dict &fields) : device(toDevice(index)) {
-    kiln_append_options options{.struct_size = sizeof options, .device = device};
-    KILN_READ(dtype), KILN_READ(cache_dtype), KILN_READ(cache_layout), KILN_READ(rotary);
-    KILN_READ(angle_dtype), KILN_READ(keeps_places);
-    plan = create(kiln_append_plan_destroy, kiln_append_plan_create, &options);
+void append(const nb::dict &given) {
+  Call call(given);
+  const kiln_append_arguments arguments = call.tensors(kAppendFields);
+  kiln_append_options options;
+  clear(options);
+  options.device = required(arguments.k, "k").device;
+  options.dtype = arguments.k->dtype;
+  options.cache_dtype = required(arguments.k_cache, "k_cache").dtype;
+  options.cache_layout = cacheLayout(arguments);
+  options.keeps_places = call.flag("keeps_places");
+  if (arguments.cos) {
+    options.rotary = call.flag("interleaved") ? KILN_ROTARY_INTERLEAVED : KILN_ROTARY_HALVES;
+    options.angle_dtype = arguments.cos->dtype;
   }
+  const auto plan = rememberedPlan(
+      kiln_append_plan_create, kiln_append_plan_destroy, options,
+      {{"dtype", "k's dtype"}, {"cache_dtype", "k_cache's dtype"}, {"angle_dtype", "cos's dtype"}});
+  checkEarlierCalls(options.device);
+  Launch(call["k"], 0).run(kiln_append_plan_run, plan.get(), &arguments);
+}
 
-  void run(const nb::dict &tensors, uintptr_t stream) const {
-    checkEarlierCalls(device);
-    runWith(kiln_append_plan_run, plan.get(), kAppendFields, tensors, launchOptions(stream, 0, 0));
-  }
-
-private:
-  kiln_device device;
-  Owned<kiln_append_plan> plan{nullptr, nullptr};
-};
-
-class MergePlan {
-public:
-  MergePlan(int32_t device, const nb::dict &fields) {
-    kiln_merge_options options{.struct_size = sizeof options, .device = toDevice(device)};
-    KILN_READ(dtype), KILN_READ(base_2);
-    plan = create(kiln_merge_plan_destroy, kiln_merge_plan_create, &options);
-  }
-
-  void run(const nb::dict &tensors, uintptr_t stream) const {
-    runWith(kiln_merge_plan_run, plan.get(), kMergeFields, tensors, launchOptions(stream, 0, 0));
-  }
-
-private:
-  Owned<kiln_merge_plan> plan{nullptr, nullptr};
-};
-
-#undef KILN_READ
+void merge(const nb::dict &given) {
+  Call call(given);
+  const kiln_merge_arguments arguments = call.tensors(kMergeFields);
+  kiln_merge_options options;
+  clear(options);
+  options.device = required(arguments.outs, "outs").device;
+  options.dtype = arguments.outs->dtype;
+  options.base_2 = call.flag("base_2");
+  const auto plan = rememberedPlan(kiln_merge_plan_create, kiln_merge_plan_destroy, options,
+                                   {{"dtype", "outs' dtype"}});
+  Launch(call["outs"], 0).run(kiln_merge_plan_run, plan.get(), &arguments);
+}
 
 } // namespace
 
 void defineServing(nb::module_ &module) {
-  module.attr("ROTARY") = numbers({{"none", KILN_ROTARY_NONE},
-                                   {"halves", KILN_ROTARY_HALVES},
-                                   {"interleaved", KILN_ROTARY_INTERLEAVED}});
-  nb::class_<AppendPlan>(module, "AppendPlan")
-      .def(nb::init<int32_t, const nb::dict &>())
-      .def("run", &AppendPlan::run);
-  nb::class_<MergePlan>(module, "MergePlan")
-      .def(nb::init<int32_t, const nb::dict &>())
-      .def("run", &MergePlan::run);
+  module.def("append", append);
+  module.def("merge", merge);
 }
 
 } // namespace kiln

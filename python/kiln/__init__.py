@@ -37,28 +37,28 @@ __version__ = _native.VERSION
 if TYPE_CHECKING:
     from kiln import cache, fp8_training
     from kiln._append import append, rotary
-    from kiln._attention import attention, check
-    from kiln._backward import Gradients, attention_backward
-    from kiln._dropout import draw_seed, dropout_mask
+    from kiln._attention.backward import Gradients, attention_backward
+    from kiln._attention.call import attention, check
+    from kiln._attention.dropout import draw_seed, dropout_mask
+    from kiln._attention.options import Options
     from kiln._kernel import Kernel, load
     from kiln._merge import merge
-    from kiln._mods import TraceError
-    from kiln._options import Options
+    from kiln._mods.expand import TraceError
     from kiln._quantize import Quantized, amax, quantize
     from kiln._tune import tune
     from kiln.sdpa import scaled_dot_product_attention
 else:
     # These import PyTorch, which takes seconds and starts threads, so they wait until first used.
     _HOMES = {
-        **dict.fromkeys(["attention", "attention_backward", "check"], "kiln._attention"),
-        **dict.fromkeys(["draw_seed", "dropout_mask"], "kiln._dropout"),
+        **dict.fromkeys(["attention", "check"], "kiln._attention.call"),
+        **dict.fromkeys(["draw_seed", "dropout_mask"], "kiln._attention.dropout"),
         **dict.fromkeys(["Kernel", "load"], "kiln._kernel"),
         **dict.fromkeys(["Quantized", "amax", "quantize"], "kiln._quantize"),
         **dict.fromkeys(["append", "rotary"], "kiln._append"),
         "merge": "kiln._merge",
-        "Gradients": "kiln._backward",
-        "Options": "kiln._options",
-        "TraceError": "kiln._mods",
+        **dict.fromkeys(["Gradients", "attention_backward"], "kiln._attention.backward"),
+        "Options": "kiln._attention.options",
+        "TraceError": "kiln._mods.expand",
         "scaled_dot_product_attention": "kiln.sdpa",
         "tune": "kiln._tune",
     }

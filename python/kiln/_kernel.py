@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import json
+import weakref
 from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import count
@@ -11,27 +12,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import increment_version
 
 from kiln import _native
-from kiln._dispatch import are_plain, is_watched
 from kiln._nvrtc import configure_nvrtc
-from kiln._operator import writing_operator
-from kiln._plans import planning
-from kiln._tensors import (
-    DTYPE_NAMES,
-    current_stream,
-    describe,
-    expect_tensor,
-    refuse_gradients,
-    workspace_beside,
-)
+from kiln._torch.operators import Given, WritingOperator
+from kiln._torch.tensors import DTYPE_NAMES, expect_tensor
 
 Item = bool | int | float | str | torch.dtype | None
 Constant = Item | Sequence[Item]
 _Parameters = list[tuple[str, int, bool]]  # Each one's name and rank, and whether it is written.
 
 _editions = count()
+_alive: weakref.WeakValueDictionary[object, Kernel] = weakref.WeakValueDictionary()
 
 
 def load(
@@ -65,7 +57,8 @@ class Kernel:
     def __init__(self, source: _native.Source, name: str | None) -> None:
         self._source = source
         self._name = name
-        self._edition = next(_editions)  # The file may have changed since an earlier `load`.
+        self._identity = source, name, next(_editions)  # The file may change between two loads.
+        _alive[self._identity] = self
         self._loaded: dict[int, tuple[_native.Kernel, _Parameters]] = {}
 
     def __call__(self, /, *positional: Tensor | float, **named: Tensor | float) -> None:
@@ -74,23 +67,19 @@ class Kernel:
         if first is None:
             raise TypeError("a kernel needs at least one tensor, which says where it runs")
         device = first.get_device() if first.is_cuda else -1
-        kernel, parameters = self._on(device)
+        _, parameters = self._on(device)
 
-        given = _bind([name for name, _, _ in parameters], positional, named)
-        refuse_gradients({n: expect_tensor(n, given[n]) for n, rank, _ in parameters if rank})
-        written = [name for name, _, is_written in parameters if is_written]
-        if is_watched() or not are_plain(given.values()):
-            by_operator = {f".{name}": x for name, x in given.items()}  # Clear of its own names.
-            identity = self._source, self._name, self._edition
-            _launch_by_operator(identity, device, [f".{name}" for name in written], **by_operator)
-        else:
-            _launch(kernel, parameters, device, given)
-            increment_version([given[name] for name in written])
+        bound = _bind([name for name, _, _ in parameters], positional, named)
+        given = {  # The dots keep them clear of the operator's own names.
+            f".{name}": expect_tensor(name, bound[name]) if rank else _scalar(name, bound[name])
+            for name, rank, _ in parameters
+        }
+        written = [f".{name}" for name, _, is_written in parameters if is_written]
+        _launch(given | {"kernel": self._identity, "device": device, "written": written})
 
     def _on(self, device: int) -> tuple[_native.Kernel, _Parameters]:
         if device not in self._loaded:
-            with planning():
-                kernel = _native.Kernel(self._source, self._name, device)
+            kernel = _native.Kernel(self._source, self._name, device)
             self._loaded[device] = kernel, kernel.parameters
         return self._loaded[device]
 
@@ -101,25 +90,14 @@ class Kernel:
         return manifest
 
 
-def _launch(
-    kernel: _native.Kernel, parameters: _Parameters, device: int, given: Mapping[str, Any]
-) -> None:
-    values = [
-        describe(name, given[name]) if rank else _scalar(name, given[name])
-        for name, rank, _ in parameters
-    ]
-    first = next(x for x in given.values() if isinstance(x, Tensor))
-    workspace = workspace_beside(first, kernel.workspace_bytes)
-    kernel.launch(values, current_stream(device), workspace.data_ptr())
-
-
-@writing_operator("launch")
-def _launch_by_operator(
-    identity: tuple[Any, ...], device: int, written: Sequence[str], **given: Any
-) -> None:
+def _run(given: Given) -> None:
     """A traced graph may outlive the `Kernel`, so it names the file."""
-    named = {name.removeprefix("."): x for name, x in given.items()}
-    _launch(*_reloaded(*identity)._on(device), device, named)
+    owner = _alive.get(given["kernel"]) or _reloaded(*given["kernel"])
+    kernel, parameters = owner._on(given["device"])
+    kernel.launch({name: given[f".{name}"] for name, _, _ in parameters})
+
+
+_launch = WritingOperator("launch", _run)
 
 
 @cache

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from kiln._operator import has_no_memory, operator
-from kiln._plans import merge_plan
-from kiln._tensors import current_stream, describe, expect_tensor, refuse_gradients
+from kiln import _native
+from kiln._torch.operators import Given, Operator, Run
+from kiln._torch.tensors import expect_tensor
 
 
 def merge(
@@ -21,25 +21,19 @@ def merge(
         lses: Theirs likewise, each (B, H, Sq) or (H, T). A part whose lse is infinite saw no key.
         base_2: The lses are logarithms to base 2.
     """
-    tensors = _stacks("outs", outs) | _stacks("lses", lses)
-    refuse_gradients(tensors)
-    return _merge(bool(base_2), **tensors)
-
-
-@operator("merge", tuple)
-def _merge(base_2: bool, **tensors: Tensor) -> tuple[Tensor, Tensor]:
-    out, lse = (tensors[name].new_empty(tensors[name].shape[1:]) for name in ("outs", "lses"))
-    if not has_no_memory(out):
-        tensors |= {"out": out, "lse": lse}
-        described = {name: describe(name, x) for name, x in tensors.items()}
-        _, dtype, device, _, _ = described["outs"]
-        merge_plan(device, dtype=dtype, base_2=base_2).run(described, current_stream(device))
+    out, lse = _merge(_stacks("outs", outs) | _stacks("lses", lses) | {"base_2": bool(base_2)})
     return out, lse
 
 
-def _stacks(name: str, parts: Tensor | Sequence[Tensor]) -> dict[str, Tensor]:
+def _merged(given: Given, run: Run) -> list[Tensor]:
+    out, lse = (given[name].new_empty(given[name].shape[1:]) for name in ("outs", "lses"))
+    run(given | {"out": out, "lse": lse})
+    return [out, lse]
+
+
+def _stacks(name: str, parts: Tensor | Sequence[Tensor]) -> Given:
     if isinstance(parts, Tensor):
-        return {name: parts}
+        return {name: expect_tensor(name, parts)}
     if not isinstance(parts, Sequence) or not parts:
         raise TypeError(f"{name} must be a tensor, or a list of one or more")
     first, *rest = (expect_tensor(f"each of {name}", part) for part in parts)
@@ -48,3 +42,6 @@ def _stacks(name: str, parts: Tensor | Sequence[Tensor]) -> dict[str, Tensor]:
     if len(rest) == 1:
         return {name: first[None], f"more_{name}": rest[0][None]}
     return {name: torch.stack([first, *rest])}
+
+
+_merge = Operator("merge", _merged, _native.merge)

@@ -1,28 +1,15 @@
 """Rounding to fp8, and the measuring that goes with it."""
 
-from collections.abc import Sequence
-from operator import itemgetter
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
-from kiln import _native, _options
-from kiln._operator import has_no_memory, operator
-from kiln._plans import quantize_plan
-from kiln._tensors import (
-    DTYPE_CODES,
-    FP8_CODES,
-    aligned_empty,
-    current_stream,
-    describe,
-    e4m3_beside,
-    expect_tensor,
-    workspace_beside,
-)
+from kiln import _native
+from kiln._torch.operators import Given, Operator, Run
+from kiln._torch.tensors import aligned_empty, e4m3_beside, expect_float, expect_tensor, present
 
 _TINY = 2.0**-100  # Stands in for an amax of zero, as in the kernel.
-_NO_ROTATION, _FORTH, _BACK = range(3)
 
 
 class Quantized(NamedTuple):
@@ -30,81 +17,7 @@ class Quantized(NamedTuple):
     descale: Tensor
 
 
-def new_values(x: Tensor, shape: Sequence[int], dtype: torch.dtype, rotate: bool) -> Tensor:
-    *outer, head_dim = shape
-    width = head_dim + -head_dim % (64 if head_dim > 256 else 32) if rotate else head_dim
-    return aligned_empty(x, (*outer, width), dtype)
-
-
-def new_descale(x: Tensor, batch: int, block: int) -> Tensor:
-    tokens, heads, _ = x.shape[-3:]
-    is_packed = x.dim() == 3
-    shape = (heads, tokens // block + batch) if is_packed else (batch, heads, -(-tokens // block))
-    return x.new_empty(shape, dtype=torch.float32)
-
-
-class Tokens:
-    """A tensor as attention's q is, with what says which of its tokens are in use."""
-
-    def __init__(self, x: Tensor, cu_seqlens: Tensor | None, seqused: Tensor | None) -> None:
-        layout = {"cu_seqlens": cu_seqlens, "seqused": seqused}
-        self.x = x
-        self.tensors = {n: _options.indices(n, y) for n, y in layout.items() if y is not None}
-        self.packed = cu_seqlens is not None
-        if len(shape := expect_tensor("x", x).shape) != 4 - self.packed:
-            raise ValueError(f"x must have 4 axes, or 3 if cu_seqlens is given, not {len(shape)}")
-        self.batch = max(self.tensors["cu_seqlens"].numel() - 1, 0) if self.packed else shape[0]
-
-    def amax(self, per: str, rotate: bool) -> Tensor:
-        if per not in ("tensor", "head"):
-            raise ValueError(f'per must be "tensor" or "head", not {per!r}')
-        shape = () if per == "tensor" else (self.batch, self.x.shape[-2])
-        sizes = self.x.new_zeros(shape, dtype=torch.float32)
-        self._run(self.x.shape[-1], 0, _FORTH if rotate else _NO_ROTATION, amax=sizes)
-        return sizes
-
-    def rounded(self, dtype: torch.dtype, descale: Tensor, block: int, rotate: bool) -> Quantized:
-        out = new_values(self.x, self.x.shape, dtype, rotate)
-        rotation = _FORTH if rotate else _NO_ROTATION
-        self._run(self.x.shape[-1], block, rotation, out=out, descale=descale)
-        return Quantized(out, descale)
-
-    def by_block(self, dtype: torch.dtype, block: int, rotate: bool) -> Quantized:
-        return self.rounded(dtype, new_descale(self.x, self.batch, block), block, rotate)
-
-    def rotated(self) -> Tensor:
-        out = new_values(self.x, self.x.shape, self.x.dtype, rotate=True)
-        self._run(self.x.shape[-1], 0, _FORTH, out=out)
-        return out
-
-    def rotate_back(self, out: Tensor) -> Tensor:
-        self._run(out.shape[-1], 0, _BACK, out=out)
-        return out
-
-    def _run(self, head_dim: int, block: int, rotation: int, **others: Tensor) -> None:
-        if has_no_memory(self.x):
-            return
-        described = {n: describe(n, y) for n, y in ({"x": self.x} | self.tensors | others).items()}
-        _, dtype, device, _, _ = described["x"]
-        plan = quantize_plan(
-            device,
-            dtype=dtype,
-            out_dtype=described["out"][1] if "out" in described else 0,
-            head_dim=head_dim,
-            layout=_native.LAYOUTS["packed" if self.packed else "dense"],
-            strided=any(
-                _native.needs_strided(described[n]) for n in described.keys() & {"x", "out"}
-            ),
-            has_seqused="seqused" in described,
-            block=block,
-            rotation=rotation,
-        )
-        workspace = workspace_beside(self.x, plan.workspace_bytes)
-        plan.run(described, current_stream(device), workspace.data_ptr())
-
-
 @torch.no_grad()
-@operator("amax", itemgetter(0))
 def amax(
     x: Tensor,
     per: Literal["tensor", "head"] = "tensor",
@@ -116,11 +29,12 @@ def amax(
 
     `x` is (B, S, H, D), or (T, H, D) with `cu_seqlens`.
     """
-    return Tokens(x, cu_seqlens, seqused).amax(per, rotate=False)
+    if per not in ("tensor", "head"):
+        raise ValueError(f'per must be "tensor" or "head", not {per!r}')
+    return _amax(_tokens(x, cu_seqlens, seqused) | {"per": per})[0]
 
 
 @torch.no_grad()
-@operator("quantize", Quantized._make)
 def quantize(
     x: Tensor,
     per: Literal["tensor", "head", 64, 128] | None = None,
@@ -143,18 +57,63 @@ def quantize(
         rotate: Spreads outliers by a fixed rotation, which q and k must share. D grows to a
             multiple of 32, so give attention its `scale`.
     """
-    if dtype is None:
-        dtype = e4m3_beside(expect_tensor("x", x))
-    if DTYPE_CODES[_options.float_dtype("dtype", dtype)] not in FP8_CODES:
+    if dtype is not None and expect_float("dtype", dtype).itemsize != 1:
         raise ValueError(f"dtype must be float8_e4m3fn or float8_e5m2, not {dtype}")
     if per not in (None, "tensor", "head", 64, 128):
         raise ValueError(f'per must be "tensor", "head", 64 or 128, not {per!r}')
-    tokens = Tokens(x, cu_seqlens, seqused)
-    if descale is not None:
-        if per is not None:
-            raise ValueError("per and descale exclude each other")
-        return tokens.rounded(dtype, _options.factors("descale", descale), 0, rotate)
-    if isinstance(per, int):
-        return tokens.by_block(dtype, per, rotate)
-    descale = tokens.amax(per or "head", rotate).clamp_(min=_TINY) / torch.finfo(dtype).max
-    return tokens.rounded(dtype, descale, 0, rotate)
+    given = _tokens(x, cu_seqlens, seqused) | {"dtype": dtype, "rotate": bool(rotate)}
+    if descale is None:
+        return Quantized(*_quantize(given | {"per": per or "head"}))
+    if per is not None:
+        raise ValueError("per and descale exclude each other")
+    factors = descale.float() if expect_tensor("descale", descale).is_floating_point() else descale
+    return Quantized(_quantize(given | {"descale": factors})[0], factors)
+
+
+def new_values(x: Tensor, dtype: torch.dtype, rotate: bool) -> Tensor:
+    *outer, head_dim = x.shape
+    width = head_dim + -head_dim % (64 if head_dim > 256 else 32) if rotate else head_dim
+    return aligned_empty(x, (*outer, width), dtype)
+
+
+def new_descale(x: Tensor, batch: int, block: int) -> Tensor:
+    tokens, heads, _ = x.shape[-3:]
+    is_packed = x.dim() == 3
+    shape = (heads, tokens // block + batch) if is_packed else (batch, heads, -(-tokens // block))
+    return x.new_empty(shape, dtype=torch.float32)
+
+
+def _tokens(x: Tensor, cu_seqlens: Tensor | None, seqused: Tensor | None) -> Given:
+    """A tensor as attention's q is, with what says which of its tokens are in use."""
+    if (axes := expect_tensor("x", x).dim()) != (4 if cu_seqlens is None else 3):
+        raise ValueError(f"x must have 4 axes, or 3 if cu_seqlens is given, not {axes}")
+    return present(x=x, cu_seqlens=cu_seqlens, seqused=seqused)
+
+
+def _batch(given: Given) -> int:
+    offsets = given.get("cu_seqlens")
+    batch: int = given["x"].shape[0] if offsets is None else max(offsets.numel() - 1, 0)
+    return batch
+
+
+def _measured(given: Given, run: Run) -> list[Tensor]:
+    shape = () if given["per"] == "tensor" else (_batch(given), given["x"].shape[-2])
+    sizes = given["x"].new_zeros(shape, dtype=torch.float32)
+    run(given | {"amax": sizes})
+    return [sizes]
+
+
+def _rounded(given: Given, run: Run) -> list[Tensor]:
+    """The values, and then their descale unless that is given."""
+    x, per = given["x"], given.get("per")
+    out = new_values(x, given["dtype"] or e4m3_beside(x), given["rotate"])
+    if isinstance(per, str):
+        given["descale"] = _measured(given, run)[0].clamp_(min=_TINY) / torch.finfo(out.dtype).max
+    elif per is not None:
+        given |= {"descale": new_descale(x, _batch(given), per), "block": per}
+    run(given | {"out": out})
+    return [out] if per is None else [out, given["descale"]]
+
+
+_amax = Operator("amax", _measured, _native.quantize)
+_quantize = Operator("quantize", _rounded, _native.quantize)

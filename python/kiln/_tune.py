@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from kiln import _native, _repeat
+from kiln import _native
 from kiln._nvrtc import configure_nvrtc
 
 
@@ -18,7 +18,6 @@ def tune(trial: Callable[[], float], *, rounds: int = 4, jobs: int = 0) -> list[
 
     def judge() -> float | None:
         nonlocal was_right
-        _repeat.forget()
         try:
             seconds = float(trial())
         except AssertionError:
@@ -29,8 +28,5 @@ def tune(trial: Callable[[], float], *, rounds: int = 4, jobs: int = 0) -> list[
         return seconds
 
     configure_nvrtc()
-    try:
-        report: list[dict[str, Any]] = json.loads(_native.tune(judge, rounds, jobs))
-    finally:
-        _repeat.forget()
+    report: list[dict[str, Any]] = json.loads(_native.tune(judge, rounds, jobs))
     return report

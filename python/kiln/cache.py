@@ -6,11 +6,9 @@ from typing import TypedDict, Unpack
 from torch import Tensor
 
 from kiln import _native
-from kiln._forward import prepare_forward
-from kiln._mods import expand_mods
-from kiln._options import Options
-from kiln._precision import narrow
-from kiln._problem import Problem
+from kiln._attention.arguments import arguments_of
+from kiln._attention.forward import forward
+from kiln._attention.options import Options
 
 __all__ = ["Dot", "Entry", "NotFp8Error", "entry_for", "fp8", "prune", "verify"]
 
@@ -54,10 +52,12 @@ def entry_for(
     q: Tensor, k: Tensor, v: Tensor, *, return_stats: bool = False, **options: Unpack[Options]
 ) -> Entry:
     """That of the forward kernel that `kiln.attention` runs for these, with no autograd."""
-    problem = Problem(q, k, v, expand_mods(q, k, options) | {"dropout_seed": 0})
-    problem.settle_seed(may_draw=False)
-    narrow(problem)
-    entry: Entry = json.loads(prepare_forward(problem, None, False, return_stats)[0].fp8_report())
+    reports = []
+    given = arguments_of(q, k, v, options | {"dropout_seed": 0}, may_draw=False)
+    forward(
+        given, lambda whole: reports.append(_native.describe_kernel(whole)), False, return_stats
+    )
+    entry: Entry = json.loads(reports[0])
     return entry
 
 

@@ -10,13 +10,14 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from kiln._attention import attention, attention_backward
-from kiln._dispatch import is_jit_tracing
+from kiln._attention.backward import attention_backward
+from kiln._attention.call import attention
+from kiln._attention.options import Options
 from kiln._merge import merge
-from kiln._mods import expand_mods
-from kiln._no_backward import no_backward
-from kiln._options import Options
-from kiln._tensors import autocast, expect_tensor
+from kiln._mods.expand import expand_mods
+from kiln._torch.no_backward import no_backward
+from kiln._torch.operators import is_jit_tracing
+from kiln._torch.tensors import autocast, expect_tensor
 
 __all__ = ["gather", "ring_attention", "shard"]
 

@@ -4,23 +4,15 @@ Each scale and amax is one float32 on the tensors' device. A q_scale multiplies 
 is rounded, and a d_scale undoes that. An amax is its tensor's largest magnitude before scaling.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from kiln import _native, _options
-from kiln._dropout import draw_seed
-from kiln._operator import has_no_memory, operator
-from kiln._plans import training_plan
-from kiln._tensors import (
-    aligned_empty,
-    current_stream,
-    describe,
-    e4m3_beside,
-    expect_tensor,
-    workspace_beside,
-)
+from kiln import _native
+from kiln._attention.dropout import draw_seed
+from kiln._torch.operators import Given, Operator, Run
+from kiln._torch.tensors import aligned_empty, e4m3_beside, expect_count, expect_tensor
 
 __all__ = ["Backward", "Forward", "backward", "forward", "scale_for"]
 
@@ -74,29 +66,23 @@ def forward(
     philox: Tensor | None = None,
 ) -> Forward:
     """`qkv` is float8_e4m3fn (T, 3, H, D). By default `philox` comes from PyTorch's generator."""
+    given = _arguments(qkv, cu_seqlens, scale, causal, dropout)
     if dropout and philox is None:
-        device = expect_tensor("qkv", qkv).device
-        philox = torch.cat([draw_seed(device), draw_seed(device)])
-    read = {"d_scale_qkv": d_scale_qkv, "q_scale_s": q_scale_s, "q_scale_o": q_scale_o}
-    o, rows, numbers = _forward(
-        qkv, cu_seqlens, max_seqlen, philox, scale=scale, causal=causal, dropout=dropout, **read
-    )
-    return _forward_result(o, rows, numbers, philox if dropout else None)
+        philox = torch.cat([draw_seed(qkv.device), draw_seed(qkv.device)])
+    philox = philox if dropout else None
+    given |= {"d_scale_qkv": d_scale_qkv, "q_scale_s": q_scale_s, "q_scale_o": q_scale_o}
+    given |= {"philox": philox, "max_seqlen": expect_count("max_seqlen", max_seqlen)}
+    o, rows, numbers = _forward(given)
+    return _forward_result(o, rows, numbers, philox)
 
 
-@operator("fp8_training_forward")
-def _forward(
-    qkv: Tensor, cu_seqlens: Tensor, max_seqlen: int, philox: Tensor | None, **rest: Any
-) -> list[Tensor]:
-    tokens, _, heads, width = _shape_of(qkv)
-    if not isinstance(max_seqlen, torch.SymInt) and _options.integer("max_seqlen", max_seqlen) < 0:
-        raise ValueError(f"max_seqlen: expected 0 or more, got {max_seqlen}")
-    batch = max(_options.indices("cu_seqlens", cu_seqlens).numel() - 1, 0)
+def _attended(given: Given, run: Run) -> list[Tensor]:
+    tokens, _, heads, width = (qkv := given["qkv"]).shape
+    batch = max(given["cu_seqlens"].numel() - 1, 0)
     o = aligned_empty(qkv, (tokens, heads, width), e4m3_beside(qkv))
-    rows = qkv.new_zeros((2, batch, heads, max_seqlen, 1), dtype=torch.float32)
+    rows = qkv.new_zeros((2, batch, heads, given["max_seqlen"], 1), dtype=torch.float32)
     numbers = qkv.new_zeros(4, dtype=torch.float32)
-    result = _forward_result(o, rows, numbers, philox if rest["dropout"] else None)
-    _run(qkv, cu_seqlens, **rest, **result._asdict())
+    run(given | _forward_result(o, rows, numbers, given["philox"])._asdict())
     return [o, rows, numbers]
 
 
@@ -122,54 +108,34 @@ def backward(
     dropout: float = 0.0,
 ) -> Backward:
     """d_qkv gets the dtype of `d_o`: float8_e4m3fn, or float8_e5m2 for the all-e5m2 recipe."""
-    read = {name: getattr(saved, name) for name in ("o", "m", "z_inv", "d_scale_o", "philox")}
-    read |= {"d_scale_qkv": d_scale_qkv, "d_scale_do": d_scale_do}
-    read |= {"q_scale_s": q_scale_s, "q_scale_dp": q_scale_dp, "q_scale_dqkv": q_scale_dqkv}
-    d_qkv, numbers = _backward(
-        d_o, qkv, cu_seqlens, scale=scale, causal=causal, dropout=dropout, **read
-    )
+    given = _arguments(qkv, cu_seqlens, scale, causal, dropout)
+    given |= {name: getattr(saved, name) for name in ("o", "m", "z_inv", "d_scale_o", "philox")}
+    given |= {
+        "d_o": expect_tensor("d_o", d_o),
+        "d_scale_qkv": d_scale_qkv,
+        "d_scale_do": d_scale_do,
+    }
+    given |= {"q_scale_s": q_scale_s, "q_scale_dp": q_scale_dp, "q_scale_dqkv": q_scale_dqkv}
+    d_qkv, numbers = _backward(given)
     return Backward(d_qkv, *numbers.unbind())
 
 
-@operator("fp8_training_backward")
-def _backward(d_o: Tensor, qkv: Tensor, cu_seqlens: Tensor, **rest: Any) -> list[Tensor]:
-    dtype = expect_tensor("d_o", d_o).dtype
-    d_qkv = aligned_empty(qkv, _shape_of(qkv), dtype)
+def _differentiated(given: Given, run: Run) -> list[Tensor]:
+    qkv = given["qkv"]
+    d_qkv = aligned_empty(qkv, qkv.shape, given["d_o"].dtype)
     numbers = qkv.new_zeros(4, dtype=torch.float32)
-    _run(qkv, cu_seqlens, d_o=d_o, **rest, **Backward(d_qkv, *numbers.unbind())._asdict())
+    run(given | Backward(d_qkv, *numbers.unbind())._asdict())
     return [d_qkv, numbers]
 
 
-def _shape_of(qkv: Tensor) -> tuple[int, ...]:
+def _arguments(
+    qkv: Tensor, cu_seqlens: Tensor, scale: float | None, causal: bool, dropout: float
+) -> Given:
     if len(shape := expect_tensor("qkv", qkv).shape) != 4:
         raise ValueError(f"qkv must be (tokens, 3, heads, head size), not {tuple(shape)}")
-    return shape
+    tensors = {"qkv": qkv, "cu_seqlens": expect_tensor("cu_seqlens", cu_seqlens)}
+    return tensors | {"scale": scale, "causal": bool(causal), "dropout": dropout}
 
 
-def _run(
-    qkv: Tensor,
-    cu_seqlens: Tensor,
-    scale: float | None,
-    causal: bool,
-    dropout: float,
-    **others: Tensor | None,
-) -> None:
-    if has_no_memory(qkv):
-        return
-    tensors = others | {"qkv": qkv, "cu_seqlens": _options.indices("cu_seqlens", cu_seqlens)}
-    described = {name: describe(name, x) for name, x in tensors.items() if x is not None}
-    _, _, device, (tokens, _, heads, width), _ = described["qkv"]
-    plan = training_plan(
-        device,
-        head_dim=width,
-        scale=None if scale is None else _options.real("scale", scale),
-        dropout=_options.real("dropout", dropout),
-        causal=bool(causal),
-        all_e5m2="d_o" in described and described["d_o"][1] == _native.DTYPES["e5m2"],
-        strided=any(
-            _native.needs_strided(described[x]) for x in described.keys() & {"qkv", "o", "d_o"}
-        ),
-        backward="d_o" in described,
-    )
-    workspace = workspace_beside(qkv, size := plan.workspace_bytes(tokens, heads))
-    plan.run(described, current_stream(device), workspace.data_ptr(), size)
+_forward = Operator("fp8_training_forward", _attended, _native.train_in_fp8)
+_backward = Operator("fp8_training_backward", _differentiated, _native.train_in_fp8)

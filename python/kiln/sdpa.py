@@ -11,10 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.attention import register_flash_attention_impl
 
-from kiln._attention import attention
-from kiln._dispatch import is_causal_bias, refuse_what_operators_lose
+from kiln._attention.call import attention
 from kiln._spelling import Spelling
-from kiln._tensors import expect_tensor
+from kiln._torch.tensors import expect_tensor, is_causal_bias
 from kiln.compat._aten import Overrides
 
 __all__ = ["scaled_dot_product_attention"]
@@ -33,9 +32,8 @@ def scaled_dot_product_attention(
     """As PyTorch's: on (..., heads, tokens, width), with `is_causal` aligned at the top left."""
     tensors = {"query": query, "key": key, "value": value}
     for name, x in tensors.items():
-        if expect_tensor(name, x).is_nested or x.dim() < 2:
+        if expect_tensor(name, x).dim() < 2:
             raise ValueError(f"{name} must be a dense tensor with 2 or more axes")
-    refuse_what_operators_lose(tensors)
     rank = max(query.dim(), key.dim(), value.dim())
     q, k, v = (x[(None,) * (4 - x.dim())] for x in tensors.values())
     outer = torch.broadcast_shapes(q.shape[:-3], k.shape[:-3], v.shape[:-3])

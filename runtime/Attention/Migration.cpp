@@ -1,9 +1,7 @@
 #include "runtime/Attention/Migration.h"
 
-#include "runtime/Attention/Backward.h"
-#include "runtime/Attention/Narrow.h"
-#include "runtime/Attention/Quantize.h"
-#include "runtime/Attention/Splitter.h"
+#include "runtime/Attention/Plans/Converter.h"
+#include "runtime/Attention/Plans/Splitter.h"
 
 namespace kiln::attention {
 namespace {
@@ -18,7 +16,7 @@ void addRemainders(std::vector<Module> &all) {
   const Module module = all.front();
   const nlohmann::json &constants = module.constants, kept{{"remainder", "Remainder"}};
   if (module.name != "attention_forward") {
-    all.push_back(with(BackwardPlan::rowsModule(constants, constants.at("T")), kept));
+    all.push_back(with(GradientKernels::rowsModule(constants, constants.at("T")), kept));
   } else if (constants.value("PAGE_SIZE", 0) == 0 && constants.value("qv", "None") == "None") {
     all.push_back(with(module, kept));
     if (constants.value("splits", "Whole") != "Whole")
@@ -26,23 +24,26 @@ void addRemainders(std::vector<Module> &all) {
   }
 }
 
-/// Quantising centres the keys.
+/// Quantising centres the keys, and puts the rows of a cache in order.
 void addCentring(std::vector<Module> &all) {
-  Module shifted = all.front();
-  nlohmann::json &constants = shifted.constants, &score = constants["score"];
-  if (shifted.name == "attention_forward")
-    std::ranges::copy(NarrowPlan::modules(with(shifted, {{"T", constants["OUT_T"]}}).constants),
+  Module plain = all.front();
+  if (plain.name == "attention_forward")
+    std::ranges::copy(Narrower::modules(with(plain, {{"T", plain.constants["OUT_T"]}}).constants),
                       std::back_inserter(all));
+  all.push_back(RowShifter::module());
+  std::erase(plain.constants["key_lengths"].get_ref<nlohmann::json::array_t &>(), "Slabs");
+  Module shifted = plain;
+  nlohmann::json &score = shifted.constants["score"];
   score.insert(score.begin(), "Shift");
-  all.push_back(shifted);
-  if (shifted.name != "attention_backward_queries")
-    return;
-  for (const Module &module : {all.front(), shifted})
-    all.push_back(with(module, {{"centres", "Centres"}}));
-  all.push_back(QuantizePlan::module({.dtype = KILN_DTYPE_F32,
-                                      .out_dtype = KILN_DTYPE_F32,
-                                      .head_dim = constants["HEAD_DIM"],
-                                      .rotation = KILN_ROTATE_FORTH}));
+
+  for (const Module &module : {plain, shifted}) {
+    if (module.constants != all.front().constants)
+      all.push_back(module);
+    if (module.name == "attention_backward_queries")
+      all.push_back(with(module, {{"centres", "Centres"}}));
+  }
+  if (plain.name == "attention_backward_queries")
+    all.push_back(Converter::centresModule(plain.constants["HEAD_DIM"]));
 }
 
 } // namespace
@@ -62,7 +63,7 @@ std::vector<Module> successorsOf(Module recorded) {
   for (const Module &module : std::vector(all))
     if (module.name == "attention_backward_queries" || module.name == "attention_backward_keys")
       all.insert(all.end(),
-                 {BackwardPlan::totalsModule(module), BackwardPlan::twinForHugeRows(module)});
+                 {GradientKernels::totalsModule(module), GradientKernels::twinForHugeRows(module)});
   return all;
 }
 

@@ -24,7 +24,8 @@ class ArgumentBlock {
 public:
   static constexpr int kMaxBytes = 4096; ///< CUDA's limit on a kernel's parameters.
 
-  explicit ArgumentBlock(int bytes) { std::memset(words.data(), 0, bytes); }
+  /// A block holds anything until then.
+  void clear(int bytes) { std::memset(words.data(), 0, bytes); }
 
   void *at(int offset) { return reinterpret_cast<char *>(words.data()) + offset; }
 

@@ -153,7 +153,8 @@ ArgumentBlock Launcher::bind(std::span<const kiln_argument> arguments) const {
     refuse("{} takes {} arguments ({}), got {}", kernel.name, kernel.parameters.size(),
            namesOf(kernel.parameters), arguments.size());
 
-  ArgumentBlock block = emptyBlock();
+  ArgumentBlock block;
+  clear(block);
   for (size_t index = 0; index < arguments.size(); ++index)
     bind(block, index, arguments[index]);
   checkApart(kernel.parameters, arguments);

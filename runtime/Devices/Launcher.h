@@ -27,6 +27,8 @@ public:
   const std::string &name() const { return kernel.name; }
   std::span<const kiln_parameter> parameters() const { return publicParameters; }
   size_t workspaceBytes() const { return function->workspaceBytes(); }
+  /// If not, its ticket counter is never needless.
+  bool isAloneOnWorker() const { return !kernel.sharesMultiprocessor; }
 
   /// Checks each argument against its parameter, and that none that is written overlaps one that is
   /// read.
@@ -34,14 +36,13 @@ public:
 
   /// One at a time, which leaves overlaps to the caller. Errors give `name`, or if that is null the
   /// parameter's own.
-  ArgumentBlock emptyBlock() const { return ArgumentBlock(kernel.argumentBytes); }
+  void clear(ArgumentBlock &block) const { block.clear(kernel.argumentBytes); }
   void bind(ArgumentBlock &block, size_t index, const kiln_argument &argument,
             const char *name = nullptr) const;
 
   void launch(ArgumentBlock &block, const kiln_launch_options &options,
               TicketCounter counter = TicketCounter::Dirty) const {
-    const bool mustCount = counter == TicketCounter::Needless && kernel.sharesMultiprocessor;
-    function->launch(block, options, mustCount ? TicketCounter::Dirty : counter);
+    function->launch(block, options, counter);
   }
 
   void zero(void *words, size_t count, const kiln_launch_options &options) const {

@@ -1,4 +1,5 @@
-// Inside the library a failure is an exception. Api.cpp turns it into a status and a message.
+// Inside the library a failure is an exception. Api/Boundary.h turns it into a status and a
+// message.
 #pragma once
 
 #include <stdexcept>

@@ -8,13 +8,11 @@
 namespace kiln {
 
 /// Values by name, of which it keeps those in use and the most recent of the rest. Not thread-safe.
-template <typename T>
+template <typename T, typename Name = std::string, size_t kCapacity = 1024>
 class Recent {
 public:
-  static constexpr size_t kCapacity = 1024;
-
   /// Makes the value if there is none. It counts as in use while the result lives.
-  std::shared_ptr<T> operator[](const std::string &name) {
+  std::shared_ptr<T> operator[](const Name &name) {
     auto &[value, lastUse] = items[name];
     lastUse = ++clock;
     std::shared_ptr<T> result = value ? value : value = std::make_shared<T>();
@@ -35,7 +33,7 @@ private:
     uint64_t lastUse = 0;
   };
 
-  std::map<std::string, Item> items;
+  std::map<Name, Item> items;
   uint64_t clock = 0;
 };
 

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <map>
 #include <mutex>
@@ -15,6 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 std::mutex overridesMutex;
+std::atomic<uint64_t> epoch;
 
 /// The child of a fork keeps the overrides, so it must find their lock free.
 [[maybe_unused]] const int kOverridesForkHandlers =
@@ -40,11 +42,18 @@ void configure(std::string_view name, const char *value) {
     refuse("setting: there is none named '{}'", name);
 
   const std::scoped_lock lock(overridesMutex);
+  const auto before = overrides();
   if (value)
     overrides()[setting->name] = value;
   else
     overrides().erase(name);
+  if (overrides() != before)
+    unsettle();
 }
+
+uint64_t settingsEpoch() { return epoch; }
+
+void unsettle() { ++epoch; }
 
 fs::path folderOf(const Setting &setting, const char *variable, const char *inHome,
                   const char *name) {

@@ -35,6 +35,11 @@ constexpr std::array kSettings{kCacheDir, kCacheMaxSize, kBundle,   kKernelDir, 
 /// Overrides the environment; a null `value` undoes that.
 void configure(std::string_view name, const char *value);
 
+/// Changes whenever planning might find other kernels than before: `configure` has changed a value,
+/// or `unsettle` was called.
+uint64_t settingsEpoch();
+void unsettle();
+
 /// The setting's folder, or else `name` in the XDG home that `variable` gives, which by default is
 /// `inHome` in the user's own. Empty if the user has no home.
 std::filesystem::path folderOf(const Setting &setting, const char *variable, const char *inHome,

@@ -67,10 +67,12 @@ Override::Override() {
       refuse("trial: this process is tuning already");
     subjects.emplace();
   });
+  unsettle();
 }
 
 Override::~Override() {
   locked([](auto &subjects) { subjects.reset(); });
+  unsettle();
 }
 
 std::vector<Request> Override::requests() const {
@@ -92,6 +94,7 @@ void Override::set(const Request &request, const std::optional<Choice> &choice) 
     subject.choice = choice;
     subject.taken = false;
   });
+  unsettle();
 }
 
 bool Override::wasTaken(const Request &request) const {

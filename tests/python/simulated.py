@@ -6,6 +6,21 @@ from pathlib import Path
 
 import torch
 
+CUDA, ROCM = 2, 10
+CAPSULE_NAME = b"dlpack_exchange_api"
+
+
+class Described(ctypes.Structure):
+    _fields_ = ("data", ctypes.c_void_p), ("device", ctypes.c_int32 * 2)
+
+
+Borrow = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(Described))
+CurrentStream = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int32, ctypes.c_int32, ctypes.c_void_p)
+
+
+class Exchange(ctypes.Structure):
+    _fields_ = ("others", ctypes.c_void_p * 5), ("borrow", Borrow), ("stream", CurrentStream)
+
 
 def simulate(library, chip=None):
     """Call it before Kiln is imported."""
@@ -16,18 +31,29 @@ def simulate(library, chip=None):
     driver = ctypes.CDLL(library)  # Kiln then finds this one when it asks for libcuda.so.1.
     driver.cuMemHostRegister_v2.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_uint
     os.environ["KILN_NVRTC"] = "none"
-    address_of = torch.Tensor.data_ptr
-
-    def data_ptr(tensor):
-        """The simulator faults on any access outside the storages that it has been shown."""
-        storage = tensor.untyped_storage()
-        if storage.nbytes():
-            driver.cuMemHostRegister_v2(storage.data_ptr(), storage.nbytes(), 0)
-        return address_of(tensor)
-
-    torch.Tensor.data_ptr = data_ptr
     torch.Tensor.is_cuda = True
     torch.Tensor.get_device = lambda tensor: 0
-    torch._C._cuda_getCurrentRawStream = lambda device: 0
-    torch._C._cuda_getDevice = lambda: 0
-    torch._C._dynamo.guards._empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cpu
+    torch.Tensor.__dlpack_c_exchange_api__ = as_on_a_gpu(
+        driver, ROCM if torch.version.hip else CUDA
+    )
+
+
+def as_on_a_gpu(driver, device_type):
+    """PyTorch's table of DLPack's functions, but every tensor is on a GPU's default stream."""
+    python = ctypes.pythonapi
+    python.PyCapsule_GetPointer.restype = ctypes.POINTER(Exchange)
+    python.PyCapsule_New.restype = ctypes.py_object
+    capsule = ctypes.py_object(torch.Tensor.__dlpack_c_exchange_api__)
+    own = python.PyCapsule_GetPointer(capsule, CAPSULE_NAME).contents
+
+    def borrow(tensor, described):
+        """The simulator faults on any access outside the storages that it has been shown."""
+        own.borrow(tensor, described)
+        described.contents.device[:] = device_type, 0
+        if (storage := tensor.untyped_storage()).nbytes():
+            driver.cuMemHostRegister_v2(storage.data_ptr(), storage.nbytes(), 0)
+        return 0
+
+    table = Exchange(own.others, Borrow(borrow), CurrentStream(lambda *_: 0))
+    python.Py_IncRef(ctypes.py_object(table))
+    return python.PyCapsule_New(ctypes.byref(table), CAPSULE_NAME, None)

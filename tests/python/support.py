@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import kiln
-from kiln._tensors import fp8_dtypes
+from kiln._torch.tensors import fp8_dtypes
 from oracle import Oracle
 from textbook import Problem
 
@@ -186,7 +186,8 @@ def learned(*tensors):
 def as_saved(out):
     """What backward will take delta from: in 16 bits, autograd keeps out's remainder too."""
     is_copy = out.grad_fn.name().endswith("CopyBackwards")  # Into the caller's own `out`.
-    remainder = (out.grad_fn.next_functions[1][0] if is_copy else out.grad_fn).saved_tensors[1]
+    node = out.grad_fn.next_functions[1][0] if is_copy else out.grad_fn
+    remainder = node.call.given(node.saved_tensors).get("remainder")
     return out.detach() if remainder is None else out.detach().double() + remainder
 
 

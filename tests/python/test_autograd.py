@@ -48,9 +48,9 @@ def test_gradients_are_never_dropped_silently():
         kiln.attention(q.detach(), k.detach(), v.detach(), out=q)
     with pytest.raises(ValueError, match=r"^alibi_slopes requires gradients"):
         kiln.attention(q, k, v, alibi_slopes=torch.ones(2, dtype=q.dtype, requires_grad=True))
-    with pytest.raises(ValueError, match=r"^block_table: keys in pages have no backward"):
+    with pytest.raises(ValueError, match=r"^block_table: it is for serving, and has no backward"):
         kiln.attention(q, k, v, block_table=torch.zeros(2, 1, dtype=torch.int32))
-    with pytest.raises(ValueError, match=r"^q: the backward pass takes head sizes to 256"):
+    with pytest.raises(ValueError, match=r"^q's head_dim: the backward pass takes 1 to 256"):
         kiln.attention(*learning(head_dim=512))
     (gradient,) = torch.autograd.grad(kiln.attention(q, k, v).sum(), q, create_graph=True)
     with pytest.raises(NotImplementedError, match="double backward"):

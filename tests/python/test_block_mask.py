@@ -6,7 +6,7 @@ from torch.nn.attention.flex_attention import BlockMask, create_block_mask
 
 import kiln
 from flex import check_against_flex
-from kiln._options import LISTS_BY_KEY, LISTS_BY_QUERY
+from kiln._mods.flex import LISTS_BY_KEY, LISTS_BY_QUERY
 from support import (
     Guarded,
     assert_same_bits,
@@ -144,5 +144,5 @@ def test_what_does_not_go_with_one_is_refused():
     with pytest.raises(ValueError, match="block_mask is for the lengths"):
         kiln.attention(*draw("cpu", 300, 301), block_mask=mask)
     packed, layout = draw_packed("cpu", [300], [300])
-    with pytest.raises(ValueError, match="block_mask: it excludes packed queries"):
+    with pytest.raises(ValueError, match="block_mask: it excludes cu_seqlens_q"):
         kiln.attention(*packed, **layout, **built)

@@ -5,10 +5,8 @@ import shutil
 import textwrap
 
 import pytest
-import torch
 
 import kiln
-from kiln import _forward, _plans
 from support import draw, library_file, run_python, run_script
 
 FORWARD = library_file("attention_forward.tile")
@@ -38,46 +36,17 @@ def test_lengths_and_batches_share_kernels_and_so_do_processes(device, tmp_path)
     assert int(run_cold(script, device, tmp_path)) == 0
 
 
-def test_numbers_compile_nothing_and_offsets_plan_nothing(device):
-    q, k, v = draw(device, 6, 9)
+def test_new_lengths_and_numbers_do_not_even_look_for_a_kernel(device, monkeypatch, capfd):
+    q, k, v = draw(device, 6, 30)
     kiln.attention(q, k, v, window=(1, 2), softcap=3.0, query_offset=4)
-    compiles = kiln.compile_count()
-    kiln.attention(q, k, v, window=(5, 2**40), softcap=7.0, key_offset=8)
-    plans = _plans.forward_plan.cache_info().misses
-    for offset in range(1, 20):
-        kiln.attention(q, k, v, window=(1, 2), softcap=3.0, query_offset=offset, key_offset=-offset)
-    assert (kiln.compile_count(), _plans.forward_plan.cache_info().misses) == (compiles, plans)
-
-
-@pytest.mark.parametrize(
-    ("tokens", "heads", "options", "folds"),
-    [
-        (1, (4, 2), {}, True),
-        (1, (4, 4), {}, False),
-        (64, (4, 2), {}, True),
-        (65, (4, 2), {}, False),
-        (129, (8, 2), {}, True),
-        (257, (8, 2), {}, False),
-        (1, (4, 2), {"pack_gqa": False}, False),
-        (300, (4, 4), {"pack_gqa": True}, True),
-        (300, (4, 2), {"cu_seqlens_q": 1}, False),
-        (300, (4, 2), {"cu_seqlens_q": 30}, True),
-        # Their mean fills a tile. Few of them do, if all are short.
-        (1280, (8, 2), {"cu_seqlens_q": 10, "max_seqlen_q": 200}, True),
-        (1280, (8, 2), {"cu_seqlens_q": 10, "max_seqlen_q": 1200}, False),
-        (1280, (8, 2), {"cu_seqlens_q": 10}, False),
-    ],
-)
-def test_heads_are_folded_where_that_fills_tiles(monkeypatch, tokens, heads, options, folds):
-    def tell(recipe, tiling, has_statistics):
-        raise InterruptedError(tiling.fold_heads)
-
-    monkeypatch.setattr(_forward, "forward_plan", tell)
-    q, k, v = draw("cpu", tokens, 9, batch=1, heads=heads)
-    if sequences := options.get("cu_seqlens_q"):
-        q, options = q[0], options | {"cu_seqlens_q": torch.zeros(sequences + 1, dtype=torch.int32)}
-    with pytest.raises(InterruptedError, match=str(folds)):
-        kiln.attention(q, k, v, return_lse=True, **options)
+    monkeypatch.setenv("KILN_LOG", "info")
+    for n in range(1, 20):
+        numbers = {"window": (n, 2**40), "softcap": n, "scale": 1 / n, "key_offset": -n}
+        kiln.attention(q, k[:, :n], v[:, :n], **numbers)
+    assert not capfd.readouterr().err
+    kiln._native.forget()
+    kiln.attention(q, k, v, **numbers)
+    assert "attention_forward" in capfd.readouterr().err
 
 
 @pytest.mark.gpu

@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import kiln
-from kiln import _forward
 from oracle import Fp8Oracle, Oracle
 from random_calls import RandomCall
 from support import (
@@ -38,18 +37,20 @@ def mode(request):
 @pytest.fixture
 def pieces(monkeypatch):
     """After a call, gives how many pieces each sequence had. Every workspace starts as 0xFF."""
-    seen = []
+    seen, new_empty = [], torch.Tensor.new_empty
 
-    def dirty(tensor, size):
-        seen.append(tensor.new_full((size,), 255, dtype=torch.uint8))
+    def dirty(tensor, size, dtype=None):
+        if dtype != torch.uint8:
+            return new_empty(tensor, size, dtype=dtype)
+        seen.append(tensor.new_full((size,), 255, dtype=dtype))
         return seen[-1]
 
     def read(batch, packed=False):
         columns = batch + 1 + 2 * packed
-        counts = seen[-1][16 : 16 + 16 * columns].view(torch.int32).view(4, -1)[1].diff().tolist()
+        counts = seen[-1][128 : 128 + 16 * columns].view(torch.int32).view(4, -1)[1].diff().tolist()
         return counts[1:-1] if packed else counts
 
-    monkeypatch.setattr(_forward, "workspace_beside", dirty)
+    monkeypatch.setattr(torch.Tensor, "new_empty", dirty)
     return read
 
 

@@ -356,7 +356,7 @@ def test_ring_attention():
         expected = with_gradients(distributed.ring_attention, x, x, x)
         with NotingDispatch() as mode:
             assert_same_bits(with_gradients(distributed.ring_attention, x, x, x), expected)
-        assert {"kiln.merge.default", "kiln.attention_gradients.default"} < set(mode.seen)
+        assert {"kiln.merge.default", "kiln.attention_backward.default"} < set(mode.seen)
         with pytest.raises(NotImplementedError, match=r"^ring_attention cannot be traced"):
             make_fx(lambda x: distributed.ring_attention(x, x, x))(x)
         with pytest.raises(NotImplementedError, match=r"^gather has no backward"):

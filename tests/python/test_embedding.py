@@ -8,7 +8,6 @@ import pytest
 import torch
 
 import kiln
-from kiln import _repeat
 from support import ROOT, draw, run_script
 
 
@@ -90,7 +89,7 @@ def test_cuda_graph(causal):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         out = two_layers()
-    _repeat.forget()  # A graph outlives its plans.
+    kiln._native.forget()  # A graph outlives its plans.
     for _ in range(3):
         q.normal_()
         graph.replay()

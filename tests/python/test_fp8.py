@@ -188,7 +188,7 @@ def test_refusals(dtype, options, message):
 
 def test_precision_refuses_keys_that_are_wider_than_the_queries():
     q, k, v = draw("cpu", 9, 9)
-    with pytest.raises(ValueError, match="k: expected q's head size, 32, got 64"):
+    with pytest.raises(ValueError, match=r"^k: expected the shape .*, 32\), got .*, 64\)"):
         kiln.attention(q[..., :32], k, v, precision="fp8")
 
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import kiln
 from examples import variants
-from kiln._mods import expand_mods
+from kiln._mods.expand import expand_mods
 from support import assert_same_bits, draw, in_pages, learned, relative_error
 
 

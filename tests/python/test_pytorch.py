@@ -9,8 +9,8 @@ from torch.nn.attention.flex_attention import create_block_mask
 import kiln
 from examples import variants
 from gradients import with_gradients
-from kiln._autograd import _ops  # With their gradients.
-from kiln._packing import pack
+from kiln._attention import autograd, backward
+from kiln._torch.packing import pack
 from support import assert_same_bits, draw, draw_packed, in_pages, learned, normal
 
 
@@ -29,13 +29,13 @@ def test_opcheck(device):
         (dense | {"bias": bias, "dropout": 0.2, "dropout_seed": seed}, True),
         (dict(zip("qkv", learned(*packed), strict=True)) | layout, False),
     ]:
-        torch.library.opcheck(_ops.forward, pack(arguments | {"stats": flag, "is_recorded": flag}))
+        flags = {"with_lse": True, "with_stats": flag, "trains": flag}
+        torch.library.opcheck(autograd.attend.overload, pack(arguments | flags))
 
     given = {name: x.detach().mT.contiguous().mT for name, x in dense.items()}
     out, lse = kiln.attention(**given, return_lse=True)
     given |= {"out": out, "lse": lse, "out_gradient": out.clone(), "wanted": ["q", "v"]}
-    torch.library.opcheck(_ops.gradients, pack(given))
-    torch.library.opcheck(_ops.backward, pack(given | {"lse_gradient": None, "remainder": None}))
+    torch.library.opcheck(backward.differentiate.overload, pack(given))
 
 
 def test_one_graph_serves_all_lengths(device):

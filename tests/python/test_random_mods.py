@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import kiln
-from kiln._mods import trace_mod
+from kiln._mods.expand import trace_mod
 from random_calls import seeds
 from random_mods import (
     BY_INTERVALS,

@@ -23,10 +23,10 @@ def lines_then_and_now(interface):
 
 @pytest.mark.skipif(not shutil.which("clang-22"), reason="needs clang-22")
 def test_the_c_api():
-    """A struct may grow at its end, if `kFirstSize` in Api.cpp has its released size."""
+    """A struct may grow at its end, if `kFirstSize` in Boundary.h has its released size."""
     then, now = lines_then_and_now("c")
     assert len(then) > 100
-    api = (ROOT / "runtime" / "Api.cpp").read_text()
+    api = (ROOT / "runtime" / "Api" / "Boundary.h").read_text()
     for line in set(then) - set(now):
         (grown,) = (each for each in now if each.startswith(f"{line}; "))
         name, first_new = line.split()[1][:-1], grown[len(line) :].split(";")[1].split()[-1]

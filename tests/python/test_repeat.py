@@ -1,26 +1,11 @@
-"""A call that differs from an earlier one only in its addresses takes a shorter way."""
+"""A call that is like an earlier one shares its kernels, and nothing else."""
 
 import pytest
 import torch
 
 import kiln
-from kiln import _repeat
 from oracle import assert_accurate
 from support import draw, shifted
-
-
-@pytest.fixture(autouse=True)
-def _nothing_known():
-    _repeat.runs.clear()
-
-
-def test_it_reads_and_writes_its_own_tensors(device, monkeypatch):
-    first, second = draw(device, 70, 90), draw(device, 70, 90)
-    earlier = kiln.attention(*first, causal=True, return_lse=True)
-    monkeypatch.setattr(_repeat, "Problem", None)
-    later = kiln.attention(*second, causal=True, return_lse=True)
-    assert_accurate(*earlier, *first, causal=True)
-    assert_accurate(*later, *second, causal=True)
 
 
 def test_it_takes_new_options_and_a_new_out(device):
@@ -31,9 +16,8 @@ def test_it_takes_new_options_and_a_new_out(device):
     ]
     for call in calls:
         assert kiln.attention(q, k, v, **call) is call["out"]
-    assert len(_repeat.runs) == 1
     for call in calls:
-        _repeat.runs.clear()
+        kiln._native.forget()
         assert torch.equal(call["out"], kiln.attention(q, k, v, seqused_k=call["seqused_k"]))
 
 

@@ -16,7 +16,7 @@ from support import draw, run_script
 def choices(tmp_path, monkeypatch):
     monkeypatch.setenv("KILN_TUNING_DIR", str(tmp_path / "the choices"))
     yield tmp_path / "the choices"
-    kiln._repeat.forget()
+    kiln._native.forget()
 
 
 def test_a_choice_serves_this_process_and_the_next(device, choices, tmp_path):

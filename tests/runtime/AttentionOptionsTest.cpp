@@ -154,7 +154,6 @@ TEST_F(AttentionOptions, NothingUnplannedIsIgnored) {
   KILN_EXPECT_REFUSAL(kv_indices);
   KILN_EXPECT_REFUSAL(full_kv_num_blocks);
   KILN_EXPECT_REFUSAL(full_kv_indices);
-  KILN_EXPECT_REFUSAL(score_shift);
 #undef KILN_EXPECT_REFUSAL
   expect(in.arguments.query_offset, 1, "query_offset");
   expect(in.arguments.key_offset, -1, "key_offset");

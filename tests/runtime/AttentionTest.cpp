@@ -187,14 +187,15 @@ TEST_F(Attention, StructsMayComeFromALaterHeader) {
 }
 
 TEST_F(Attention, StructsMayComeFromTheFirstHeader) {
-  options.struct_size = offsetof(kiln_plan_options, has_score_shift);
-  options.has_score_shift = true; // It lies past the end of such a struct.
+  options.struct_size = offsetof(kiln_plan_options, precision);
+  options.precision = KILN_DTYPE_F32; // It lies past the end of such a struct.
   kiln_plan *made = nullptr;
   check(kiln_plan_create(&options, &made));
 
   Inputs in(1, 3);
-  in.arguments.struct_size = offsetof(kiln_plan_arguments, score_shift);
-  in.arguments.score_shift = &in.lse;
+  in.arguments.struct_size = offsetof(kiln_plan_arguments, narrowed);
+  const kiln_narrowed stray{};
+  in.arguments.narrowed = &stray;
   EXPECT_EQ(kiln_plan_run(made, &in.arguments, nullptr), KILN_OK);
   EXPECT_THAT(in.out.elements, areNear(2));
   kiln_plan_destroy(made);

@@ -29,7 +29,7 @@ TEST_F(Backward, GivesTheGradientsOrNamesWhatIsWrong) {
   const auto expect = [&](auto &field, auto value, const char *message) {
     expectRefusal([&] { run(backward); }, field, value, message);
   };
-  expect(shortfall, 1, "workspace: expected at least 208 bytes, got 207");
+  expect(shortfall, 1, "workspace: expected at least 400 bytes, got 399");
   expect(in.arguments.lse, nullptr, "lse: expected a tensor, got null");
   expect(incoming.shape[1], 3, "out_gradient: expected the shape");
   expect(arguments.q_gradient, nullptr, "q_gradient: it is null, but the plan's gradients");
@@ -52,7 +52,7 @@ TEST_F(Backward, GivesTheGradientsOrNamesWhatIsWrong) {
 
   EXPECT_EQ(backward.workspaceBytes(1, 131'072, 32) - backward.workspaceBytes(0, 0, 0),
             size_t{8} * 131'072 * 32);
-  EXPECT_EQ(backward.workspaceBytes(1 << 30, 1 << 30, 1 << 30), SIZE_MAX);
+  EXPECT_EQ(backward.workspaceBytes(1 << 30, 1 << 30, 1 << 30), size_t{1} << 62);
 }
 
 TEST_F(Backward, OnlyWhatIsWantedIsCompiled) {
@@ -89,7 +89,7 @@ TEST_F(Backward, ABadOptionIsNamed) {
   expectRefusal(create, wanted.gradients, KILN_GRADIENT_SINKS, "sinks: their gradient is wanted");
   options.page_size = 16;
   expectRefusal(create, options.key_layout, KILN_LAYOUT_BLOCK_TABLE,
-                "key_layout: keys in pages have no backward pass");
+                "block_table: it is for serving, and has no backward pass");
 }
 
 } // namespace

@@ -43,5 +43,8 @@ add_test(NAME Example.Matmul COMMAND matmul ${PROJECT_SOURCE_DIR}/examples/matmu
 set_tests_properties(Example.Matmul PROPERTIES
   ENVIRONMENT KILN_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
 
+add_executable(host-time ${PROJECT_SOURCE_DIR}/benchmarks/host.cpp)
+target_link_libraries(host-time PRIVATE Kiln::kiln)
+
 add_executable(serve ${PROJECT_SOURCE_DIR}/examples/serve/Main.cpp)
 target_link_libraries(serve PRIVATE Kiln::kiln ${CMAKE_DL_LIBS})

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from torch import Tensor
 
 import kiln
-from kiln._tensors import expect_tensor
+from kiln._torch.tensors import expect_tensor
 
 
 def splitting(num_splits: int) -> kiln.Options:

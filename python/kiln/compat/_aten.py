@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kiln._attention import attention, attention_backward
+from kiln._attention.backward import attention_backward
+from kiln._attention.call import attention
 from kiln.compat._arguments import lengths_between, splitting
 
 

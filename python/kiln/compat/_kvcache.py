@@ -7,7 +7,7 @@ from torch import Tensor
 
 import kiln
 from kiln._spelling import Spelling
-from kiln._tensors import expect_tensor
+from kiln._torch.tensors import expect_tensor
 from kiln.compat._arguments import lengths_between
 from kiln.compat._tokens import Tokens
 

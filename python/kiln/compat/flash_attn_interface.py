@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 import kiln
-from kiln._no_backward import no_backward
 from kiln._spelling import Spelling
+from kiln._torch.no_backward import no_backward
 from kiln.compat._arguments import descales, masking, splitting, window_sides
 from kiln.compat._kvcache import NewTokens, extend
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from torch import Tensor
 
 import kiln
-from kiln._no_backward import no_backward
 from kiln._spelling import Spelling
-from kiln._tensors import expect_tensor
+from kiln._torch.no_backward import no_backward
+from kiln._torch.tensors import expect_tensor
 from kiln.compat._arguments import descales, masking, splitting, window_sides
 from kiln.compat.flash_attn._conventions import lse_from_kiln
 from kiln.compat.flash_attn_interface import get_scheduler_metadata

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask
 
 from kiln._append import append
-from kiln._attention import attention
+from kiln._attention.call import attention
 from kiln.transformers._batching import window_of
 from kiln.transformers._documents import Packing
 from kiln.transformers._keywords import translate

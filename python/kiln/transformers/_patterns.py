@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from transformers import AttentionMaskInterface
 
-from kiln._mods import trace_mod
-from kiln._positions import from_zero
+from kiln._mods.expand import trace_mod
+from kiln._mods.positions import from_zero
 from kiln.transformers._documents import Documents, Packing, may_read
 
 _eager_mask = AttentionMaskInterface()["eager"]

@@ -39,9 +39,9 @@ public:
     const ContextScope scope(contexts.ofStream(options.stream, home));
     for (const TensorMapEncoder &encoder : encoders)
       encoder.encode(block);
-    if (kernel.ticketCounterOffset >= 0) {
+    if (kernel.ticketCounterOffset >= 0 && state != TicketCounter::Needless) {
       const auto counter = std::bit_cast<Address>(checkedWorkspace(options, workspaceBytes()));
-      block.put(kernel.ticketCounterOffset, state == TicketCounter::Needless ? 0 : counter);
+      block.put(kernel.ticketCounterOffset, counter);
       if (state == TicketCounter::Dirty)
         driver().fillWords(counter, 0, 1, options.stream);
     }

@@ -51,7 +51,7 @@ public:
   void launch(ArgumentBlock &block, const kiln_launch_options &options,
               TicketCounter state) const override {
     const DeviceScope scope(ordinal);
-    if (kernel.ticketCounterOffset >= 0) {
+    if (kernel.ticketCounterOffset >= 0 && state != TicketCounter::Needless) {
       void *counter = checkedWorkspace(options, workspaceBytes());
       block.put(kernel.ticketCounterOffset, counter);
       if (state == TicketCounter::Dirty)

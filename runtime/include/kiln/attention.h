@@ -1,7 +1,9 @@
 // Attention, forward and backward. docs/attention.md says exactly what each option means.
 //
-// A plan fixes what is compiled, and serves any lengths, batch size and head counts. A run must be
-// given each tensor that its plan announces, and no other: either mistake is refused by name.
+// A call is its options and its arguments. kiln_plan_for reads both, and chooses the kernels that
+// suit them. kiln_plan_create takes only the options, which must then state every choice. Either
+// way a plan fixes what is compiled, and serves any lengths, batch size and head counts. A run must
+// be given each tensor that its plan announces, and no other: either mistake is refused by name.
 //
 // In shapes, B is the batch size, Sq and Sk are lengths, T counts packed tokens, H and Hk count the
 // heads of q and k, and D and Dv are head_dim and value_dim. Indices and lengths are contiguous
@@ -62,10 +64,19 @@ typedef enum kiln_splits {
 typedef enum kiln_block_mask_kind {
   KILN_BLOCK_MASK_NONE = 0,
   KILN_BLOCK_MASK_GIVEN = 1, ///< Runs read the lists.
-  /// Runs first write them, from mask_mod, causal, window and chunk. If the lists have one batch or
-  /// one head, the first stands for all.
+  /// Runs first write them, from mask_mod, causal, window and chunk, or keep them in the workspace
+  /// if they are not given. If the lists have one batch or one head, the first stands for all.
   KILN_BLOCK_MASK_BUILT = 2,
 } kiln_block_mask_kind;
+
+/// What kiln_plan_for may turn on by itself, as flags.
+typedef enum kiln_choice {
+  KILN_CHOICE_FOLD_HEADS = 1,
+  KILN_CHOICE_SPLITS = 2,
+  KILN_CHOICE_FEW_ROWS = 4,
+  KILN_CHOICE_BLOCK_MASK = 8,
+  KILN_CHOICE_LATENT = 16, ///< Reading only once the values that are the start of MLA's keys.
+} kiln_choice;
 
 /// The value of one field of a mod's record.
 typedef struct kiln_capture {
@@ -137,12 +148,45 @@ typedef struct kiln_plan_options {
   bool mods_gather; ///< They load by query or by key, or are long, so tiles leave registers free.
   kiln_block_mask_kind block_mask;
 
-  bool has_score_shift;
+  /// With e4m3, each run quantises q, k and v, and multiplies in that. It excludes pages and qv.
+  kiln_dtype precision;
+  bool has_narrowed;
+  /// Makes any splits invariant. Without splits a sequence's bits are still its own.
+  bool batch_invariant;
+  bool trains; ///< Refuses at once whatever has no backward pass.
+
+  // These guide kiln_plan_for. They change only speed and rounding.
+  uint32_t forbidden;   ///< The kiln_choice flags of what it is to leave off.
+  int32_t max_seqlen_q; ///< At least the longest of the packed queries. Zero means unknown.
+  bool mask_gathers;    ///< mask_mod loads by query or by key, so a block mask saves work.
+
+  // These promise that mask_mod gives the same for all, so that one list of blocks can serve them.
+  bool mask_ignores_batch;
+  bool mask_ignores_head;
 } kiln_plan_options;
 
 /// Whether only a `strided` plan takes this as q, k, v, out or a gradient of one: its last stride
 /// is not 1, or it is on a GPU and its address or another stride is no multiple of 16 bytes.
 KILN_API bool kiln_needs_strided(const kiln_tensor *tensor);
+
+/// So many tokens share each descale under `precision`.
+#define KILN_NARROW_BLOCK 128
+
+/// What `precision` makes of q, k and v: they are as kiln_quantize_plan writes them, by block, with
+/// q and k rotated and a centre taken from the keys. With cache_batch_idx, k and v have one row for
+/// each sequence, in order.
+typedef struct kiln_narrowed {
+  size_t struct_size;
+  const kiln_tensor *q;
+  const kiln_tensor *k;
+  const kiln_tensor *v;
+  const kiln_tensor *q_descale;
+  const kiln_tensor *k_descale;
+  const kiln_tensor *v_descale;
+  const kiln_tensor *key_centres; ///< f32 (B, Hk, D), not rotated.
+  /// Rows: what centring took from each query's scores. With min_seqlen_q, zero it first.
+  const kiln_tensor *score_shift;
+} kiln_narrowed;
 
 /// A query that sees no key, or lies in no sequence, gives zeros in `out` and -inf in `lse`.
 ///
@@ -211,21 +255,32 @@ typedef struct kiln_plan_arguments {
   const kiln_tensor *full_kv_num_blocks;
   const kiln_tensor *full_kv_indices;
 
-  /// Rows, added to the scaled scores before anything else. kiln_narrow_plan_run writes them.
-  const kiln_tensor *score_shift;
+  /// Where `precision` keeps its copies, in place of the workspace. Backward then reads those, and
+  /// takes NULL for q, k and v.
+  const kiln_narrowed *narrowed;
 } kiln_plan_arguments;
 
 typedef struct kiln_plan kiln_plan;
 
+/// Keeps each option that is set, and fills in those that are zero: from the tensors, whose data
+/// may be null, and by choosing. It remembers the kernels that it has loaded, so that it is quick
+/// enough to precede every run. `options` may be NULL.
+KILN_API kiln_status kiln_plan_for(const kiln_plan_options *options,
+                                   const kiln_plan_arguments *arguments, kiln_plan **plan);
+/// Chooses nothing: an option that is zero is off.
 KILN_API kiln_status kiln_plan_create(const kiln_plan_options *options, kiln_plan **plan);
 /// Enqueued runs and captured graphs stay valid, as they do for each kind of plan.
 KILN_API void kiln_plan_destroy(kiln_plan *plan);
 /// Owned by the plan.
 KILN_API const kiln_image *kiln_plan_image(const kiln_plan *plan);
-/// For any run of a plan without splits.
+/// For one run of any plan. It may be zero.
+KILN_API kiln_status kiln_plan_workspace_bytes_of(const kiln_plan *plan,
+                                                  const kiln_plan_arguments *arguments,
+                                                  size_t *bytes);
+/// For any run of a plan that keeps no splits, copies or lists of blocks there.
 KILN_API size_t kiln_plan_workspace_bytes(const kiln_plan *plan);
-/// For any plan's runs with at most so many sequences, queries in all, and heads. On the CPU too,
-/// splits need it.
+/// The same, but it also covers splits, in runs with at most so many sequences, queries in all, and
+/// heads. They need it on the CPU too.
 KILN_API size_t kiln_plan_workspace_bytes_for(const kiln_plan *plan, int64_t batch, int64_t queries,
                                               int64_t heads);
 /// Bad offsets, lengths and page ids cause no stray access. See kiln_device_check.
@@ -253,9 +308,12 @@ typedef struct kiln_backward_options {
   bool deterministic;
 
   // These are for e4m3, where out is not fp8 and has no out_scale.
-  kiln_dtype out_gradient_dtype; ///< e4m3 or e5m2. Zero means e4m3.
-  int32_t out_gradient_block;    ///< As in kiln_descale_blocks.
-  bool has_key_centres;
+  /// e4m3 or e5m2, or a wider float, which runs quantise. Zero means the forward pass's dtype.
+  kiln_dtype out_gradient_dtype;
+  int32_t out_gradient_block; ///< As in kiln_descale_blocks.
+  /// Promises that out and lse come from these keys alone, and that there is no lse_gradient. That
+  /// saves work under `precision`.
+  bool has_all_keys;
 } kiln_backward_options;
 
 /// Each gradient has the shape and dtype of its tensor, unless noted. For e4m3, those of q, k and v
@@ -286,22 +344,27 @@ typedef struct kiln_backward_arguments {
   const kiln_tensor *q_indices;
   const kiln_tensor *full_q_num_blocks;
   const kiln_tensor *full_q_indices;
-
-  /// f32 (B, Hk, D): what was taken from each key, rotated as k is. q's gradient is then that of
-  /// the keys as they were.
-  const kiln_tensor *key_centres;
 } kiln_backward_arguments;
 
 typedef struct kiln_backward_plan kiln_backward_plan;
 
+/// As kiln_plan_for. `options`, or its `forward`, may be NULL.
+KILN_API kiln_status kiln_backward_plan_for(const kiln_backward_options *options,
+                                            const kiln_backward_arguments *arguments,
+                                            kiln_backward_plan **plan);
 /// Compiles its kernels in parallel.
 KILN_API kiln_status kiln_backward_plan_create(const kiln_backward_options *options,
                                                kiln_backward_plan **plan);
 KILN_API void kiln_backward_plan_destroy(kiln_backward_plan *plan);
 /// One for each of its kernels, owned by the plan. NULL if `index` is past the last one.
 KILN_API const kiln_image *kiln_backward_plan_image(const kiln_backward_plan *plan, size_t index);
-/// For a q of these extents or less, on the CPU too. For packed queries pass 1, T and H; for runs
-/// that give row_terms, zeros. It is about 8 bytes for each query of each head.
+/// For one run of any plan.
+KILN_API kiln_status kiln_backward_plan_workspace_bytes_of(const kiln_backward_plan *plan,
+                                                           const kiln_backward_arguments *arguments,
+                                                           size_t *bytes);
+/// For a q of these extents or less, on the CPU too, if the plan keeps no copies or lists of blocks
+/// there. For packed queries pass 1, T and H; for runs that give row_terms, zeros. It is about 8
+/// bytes for each query of each head.
 KILN_API size_t kiln_backward_plan_workspace_bytes(const kiln_backward_plan *plan, int64_t batch,
                                                    int64_t queries, int64_t heads);
 KILN_API kiln_status kiln_backward_plan_run(const kiln_backward_plan *plan,

@@ -59,40 +59,6 @@ KILN_API kiln_status kiln_quantize_plan_run(const kiln_quantize_plan *plan,
                                             const kiln_quantize_arguments *arguments,
                                             const kiln_launch_options *options);
 
-// ---- Quantising for one call of attention -------------------------------------------------------
-
-/// So many tokens share each descale that a kiln_narrow_plan writes.
-#define KILN_NARROW_BLOCK 128
-
-/// The results are what the same call takes in e4m3. q and k are rotated, as by KILN_ROTATE_FORTH,
-/// and the keys have a centre taken from them first. Tokens that attention would not read may hold
-/// anything. With cache_batch_idx, k and v come out with one row for each sequence, in order.
-typedef struct kiln_narrow_arguments {
-  size_t struct_size;
-  const kiln_plan_arguments *attention; ///< Its outputs are not used.
-  const kiln_tensor *q;
-  const kiln_tensor *k;
-  const kiln_tensor *v;
-  const kiln_tensor *q_descale; ///< These three are as in kiln_quantize_arguments.
-  const kiln_tensor *k_descale;
-  const kiln_tensor *v_descale;
-  const kiln_tensor *key_centres; ///< f32 (B, Hk, D), not rotated.
-  /// NULL, or rows: what centring took from each query's scores. Softcap, sinks and a score_mod
-  /// need it back, as attention's score_shift. Otherwise only the lse and `highest` lack it.
-  const kiln_tensor *score_shift;
-} kiln_narrow_arguments;
-
-typedef struct kiln_narrow_plan kiln_narrow_plan;
-
-/// `attention` is the call in its wider dtype, with no pages and no qv.
-KILN_API kiln_status kiln_narrow_plan_create(const kiln_plan_options *attention,
-                                             kiln_narrow_plan **plan);
-KILN_API void kiln_narrow_plan_destroy(kiln_narrow_plan *plan);
-KILN_API size_t kiln_narrow_plan_workspace_bytes(const kiln_narrow_plan *plan);
-KILN_API kiln_status kiln_narrow_plan_run(const kiln_narrow_plan *plan,
-                                          const kiln_narrow_arguments *arguments,
-                                          const kiln_launch_options *options);
-
 // ---- fmha_v2's training recipe ------------------------------------------------------------------
 
 typedef struct kiln_fp8_training_options {

@@ -1,9 +1,9 @@
 // Kiln's C API: attention, and kernels of your own in the tile language.
 //
-// Work comes in two steps. Planning (kiln_*_create, kiln_kernel_load) may read files, compile and
-// load. Running (kiln_*_run, kiln_kernel_launch) never compiles, allocates or waits: on a GPU it
-// only enqueues on the caller's stream, so a CUDA graph can capture it; on the CPU it returns when
-// the work is done.
+// Work comes in two steps. Planning (kiln_*_for, kiln_*_create, kiln_kernel_load) may read files,
+// compile and load. Running (kiln_*_run, kiln_kernel_launch) never compiles, allocates or waits: on
+// a GPU it only enqueues on the caller's stream, so a CUDA graph can capture it; on the CPU it
+// returns when the work is done.
 //
 // Any thread may call any function, and threads may share plans and kernels. Nothing that is passed
 // to a function is kept after it returns, but device memory must outlive the work enqueued on it.
@@ -62,6 +62,11 @@ KILN_API const char *kiln_version(void);
 /// Gives a setting, such as "KILN_NVRTC", a value that later planning takes in place of the
 /// environment's. A NULL `value` goes back to the environment.
 KILN_API kiln_status kiln_configure(const char *setting, const char *value);
+
+/// Makes kiln_plan_for and kiln_backward_plan_for look for their kernels anew, as they do after
+/// kiln_configure has changed a setting and after kiln_tune. Call it if the environment or a tuning
+/// file has changed.
+KILN_API void kiln_forget_kernels(void);
 
 /// How many times this process has run the compiler, and how long those runs took in all.
 KILN_API uint64_t kiln_compile_count(void);

@@ -112,9 +112,18 @@ class Plan {
 public:
   explicit Plan(kiln_plan_options options)
       : plan(detail::own(kiln_plan_destroy, kiln_plan_create, detail::sized(options))) {}
+  /// As kiln_plan_for.
+  Plan(kiln_plan_options options, kiln_plan_arguments arguments)
+      : plan(detail::own(kiln_plan_destroy, kiln_plan_for, detail::sized(options),
+                         detail::sized(arguments))) {}
 
   kiln_plan *get() const { return plan.get(); }
   const kiln_image *image() const { return kiln_plan_image(get()); }
+  size_t workspaceBytes(kiln_plan_arguments arguments) const {
+    size_t bytes = 0;
+    check(kiln_plan_workspace_bytes_of(get(), detail::sized(arguments), &bytes));
+    return bytes;
+  }
   size_t workspaceBytes() const { return kiln_plan_workspace_bytes(get()); }
   size_t workspaceBytes(int64_t batch, int64_t queries, int64_t heads) const {
     return kiln_plan_workspace_bytes_for(get(), batch, queries, heads);
@@ -138,7 +147,23 @@ public:
         detail::own(kiln_backward_plan_destroy, kiln_backward_plan_create, detail::sized(options));
   }
 
+  /// As kiln_backward_plan_for. Each `forward` field is set to the struct that comes before it.
+  BackwardPlan(kiln_plan_options forwardOptions, kiln_backward_options options,
+               kiln_plan_arguments forward, kiln_backward_arguments arguments)
+      : plan(nullptr, kiln_backward_plan_destroy) {
+    options.forward = detail::sized(forwardOptions);
+    arguments.forward = detail::sized(forward);
+    plan = detail::own(kiln_backward_plan_destroy, kiln_backward_plan_for, detail::sized(options),
+                       detail::sized(arguments));
+  }
+
   kiln_backward_plan *get() const { return plan.get(); }
+  size_t workspaceBytes(kiln_plan_arguments forward, kiln_backward_arguments arguments) const {
+    size_t bytes = 0;
+    arguments.forward = detail::sized(forward);
+    check(kiln_backward_plan_workspace_bytes_of(get(), detail::sized(arguments), &bytes));
+    return bytes;
+  }
   size_t workspaceBytes(int64_t batch, int64_t queries, int64_t heads) const {
     return kiln_backward_plan_workspace_bytes(get(), batch, queries, heads);
   }

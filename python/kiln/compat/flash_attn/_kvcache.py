@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from torch import Tensor
 
 import kiln
-from kiln._no_backward import no_backward
 from kiln._spelling import Spelling
+from kiln._torch.no_backward import no_backward
 from kiln.compat._arguments import masking, splitting, window_sides
 from kiln.compat._kvcache import NewTokens, extend
 from kiln.compat.flash_attn._conventions import lse_from_kiln

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 import kiln
-from kiln._no_backward import no_backward
 from kiln._spelling import Spelling
+from kiln._torch.no_backward import no_backward
 from kiln.compat.flashinfer._positions import Inputs, add_alibi, with_rope
 
 Result = Tensor | tuple[Tensor, Tensor]  # out, or (out, lse)

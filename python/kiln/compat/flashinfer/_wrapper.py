@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 import kiln
-from kiln._tensors import expect_tensor
+from kiln._torch.tensors import expect_tensor
 from kiln.compat.flashinfer._call import (
     Dtype,
     Result,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 import kiln
-from kiln._no_backward import no_backward
+from kiln._torch.no_backward import no_backward
 
 
 def merge_state(v_a: Tensor, s_a: Tensor, v_b: Tensor, s_b: Tensor) -> tuple[Tensor, Tensor]:

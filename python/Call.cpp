@@ -1,0 +1,66 @@
+#include "python/Call.h"
+
+namespace kiln {
+
+/// Such as NumPy's.
+static bool isNumberOf(const char *kind, nb::handle value) {
+  return nb::isinstance(value, nb::module_::import_("numbers").attr(kind));
+}
+
+bool Argument::flag() const {
+  if (!nb::isinstance<nb::bool_>(value))
+    refuseType(name, "a bool", value);
+  return value.is(Py_True);
+}
+
+int64_t Argument::integer() const {
+  if (!nb::isinstance<nb::int_>(value) && !isNumberOf("Integral", value))
+    refuseType(name, "an integer", value);
+  int overflow = 0;
+  const int64_t number = PyLong_AsLongLongAndOverflow(nb::int_(value).ptr(), &overflow);
+  return overflow == 0 ? number : overflow * INT64_MAX;
+}
+
+double Argument::real() const {
+  if (!nb::isinstance<nb::float_>(value) && !nb::isinstance<nb::int_>(value) &&
+      !isNumberOf("Real", value))
+    refuseType(name, "a number", value);
+  return static_cast<double>(nb::float_(value));
+}
+
+const char *Argument::text() const {
+  if (!nb::isinstance<nb::str>(value))
+    refuseType(name, "a string", value);
+  return nb::borrow<nb::str>(value).c_str();
+}
+
+std::optional<Argument> Call::find(const char *name) const {
+  const nb::handle value = PyDict_GetItemString(given.ptr(), name);
+  return value && !value.is_none() ? std::optional(Argument{name, value}) : std::nullopt;
+}
+
+bool Call::flag(const char *name) const {
+  const std::optional found = find(name);
+  return found && found->flag();
+}
+
+const kiln_tensor *Call::tensor(const Argument &argument, int leeway) {
+  auto &[object, tensor] = described.emplace_front(nb::borrow(argument.value), kiln_tensor{});
+  return &(tensor = describe(object, argument.name, leeway));
+}
+
+kiln_argument Call::inC(const Argument &argument) {
+  if (isTensor(argument.value))
+    return {.kind = KILN_ARGUMENT_TENSOR, .tensor = tensor(argument)};
+  if (nb::isinstance<nb::int_>(argument.value))
+    return {.kind = KILN_ARGUMENT_INTEGER, .integer = argument.integer()};
+  return {.kind = KILN_ARGUMENT_REAL, .real = argument.real()};
+}
+
+const kiln_tensor &required(const kiln_tensor *tensor, const char *name) {
+  if (!tensor)
+    refuseType(name, "a torch.Tensor", nb::none());
+  return *tensor;
+}
+
+} // namespace kiln

@@ -1,0 +1,80 @@
+// The arguments of one call from Python, by name. Each is refused by that if its type is wrong.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <forward_list>
+#include <memory_resource>
+#include <vector>
+
+#include "python/Tensors.h"
+
+namespace kiln {
+
+struct Argument {
+  bool flag() const;
+  /// One beyond 64 bits saturates.
+  int64_t integer() const;
+  double real() const;
+  const char *text() const;
+
+  std::string_view name; ///< A null follows it.
+  nb::handle value;
+};
+
+/// A tensor among the arguments of a plan's run.
+template <typename Struct>
+struct Field {
+  std::string_view name;
+  const kiln_tensor *Struct::*member;
+  int leeway = kExact;
+};
+
+/// It keeps what the C API's structs point to. Nearly all calls fit in its own memory.
+class Call {
+public:
+  explicit Call(const nb::dict &given) : given(given) {}
+
+  /// For each argument but those that are None.
+  void forEach(auto action) const {
+    for (const auto &[name, value] : given)
+      if (!value.is_none())
+        action(Argument{nb::cast<std::string_view>(name), value});
+  }
+
+  /// Nothing if it is absent, or None.
+  std::optional<Argument> find(const char *name) const;
+  bool flag(const char *name) const;
+  nb::object operator[](const char *name) const { return given[name]; }
+
+  const kiln_tensor *tensor(const Argument &argument, int leeway = kExact);
+  /// A tensor or a number.
+  kiln_argument inC(const Argument &argument);
+
+  /// Returns whether one of `fields` has the argument's name.
+  template <typename Struct, size_t count>
+  bool place(Struct &arguments, const std::array<Field<Struct>, count> &fields,
+             const Argument &argument) {
+    const auto *field = std::ranges::find(fields, argument.name, &Field<Struct>::name);
+    return field != fields.end() && (arguments.*field->member = tensor(argument, field->leeway));
+  }
+
+  /// A struct of those that `fields` name.
+  template <typename Struct, size_t count>
+  Struct tensors(const std::array<Field<Struct>, count> &fields) {
+    Struct arguments{.struct_size = sizeof arguments};
+    forEach([&](const Argument &argument) { place(arguments, fields, argument); });
+    return arguments;
+  }
+
+private:
+  const nb::dict &given;
+  std::array<std::byte, 4096> room;
+  std::pmr::monotonic_buffer_resource memory{room.data(), room.size()};
+  std::pmr::forward_list<std::pair<nb::object, kiln_tensor>> described{&memory};
+};
+
+/// Refuses one that is null.
+const kiln_tensor &required(const kiln_tensor *tensor, const char *name);
+
+} // namespace kiln

@@ -1,0 +1,47 @@
+// PyTorch's tensors and streams, as the C API takes them.
+//
+// They come through DLPack's table of exchange functions, which takes tens of nanoseconds a tensor,
+// is the same in every PyTorch from 2.10, and needs none to build against.
+#pragma once
+
+#include <string_view>
+
+#include "python/Native.h"
+
+namespace kiln {
+
+/// What an argument may be given as, beside what the C API takes.
+enum Leeway : uint8_t {
+  kExact = 0,
+  kAnyStride = 1, ///< Its last stride is made 1, by a copy.
+  kAnyFloat = 2,  ///< It is made float32.
+  kUnsigned = 4,  ///< uint8 is read as int8.
+};
+
+/// Refuses what the C API has no words for; the C API checks the rest. If it has to convert
+/// `tensor`, it leaves the copy there.
+kiln_tensor describe(nb::object &tensor, std::string_view name, int leeway = kExact);
+
+bool isTensor(nb::handle value);
+
+/// Of a `torch.dtype`.
+kiln_dtype floatDtype(nb::handle dtype, std::string_view name);
+
+/// The current stream of a tensor's device, and a workspace there that lasts as long as this does.
+/// PyTorch's allocator keeps that apart from other streams' and graphs' workspaces.
+class Launch {
+public:
+  Launch(nb::handle beside, size_t workspaceBytes);
+
+  /// Calls a plan's or kernel's function, which takes launch options last.
+  void run(auto function, auto... arguments) const {
+    const nb::gil_scoped_release release;
+    check(function(arguments..., &options));
+  }
+
+private:
+  nb::object workspace;
+  kiln_launch_options options{.struct_size = sizeof options};
+};
+
+} // namespace kiln

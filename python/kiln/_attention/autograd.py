@@ -1,0 +1,112 @@
+"""The operator kiln::attention, and its gradients."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kiln import _native
+from kiln._attention.backward import DIFFERENTIABLE, differentiate
+from kiln._attention.forward import STATISTICS, forward, kept_for_backward
+from kiln._torch.no_backward import barred
+from kiln._torch.operators import Given, Operator, Run, is_transformed, tensors_of
+
+
+def _attend(given: Given, run: Run) -> list[Tensor]:
+    """Where `min_seqlen_q` skips a sequence, out is as "unwritten"."""
+    if (start := given.pop("unwritten", None)) is not None:
+        given["out"] = start.clone(memory_format=torch.contiguous_format)
+    return forward(given, run, given.pop("with_lse"), given.pop("with_stats"))
+
+
+@dataclass(frozen=True)
+class _Call:
+    """All of a call but its tensors. torch.func does not look into this."""
+
+    names: Sequence[str]
+    others: Given
+
+    def given(self, tensors: Sequence[Tensor]) -> Given:
+        return dict(zip(self.names, tensors, strict=True)) | self.others
+
+
+def _record(given: Given) -> Sequence[Tensor]:
+    """A graph that was traced with no gradients may not have asked for the lse."""
+    tensors = tensors_of(given)
+    expect_differentiable(tensors)
+    others = {name: x for name, x in given.items() if name not in tensors} | {"with_lse": True}
+    apply: Callable[..., Sequence[Tensor]] = (_Transformed if is_transformed() else _Eager).apply
+    out, lse, *rest = apply(_Call([*tensors], others), *tensors.values())
+    return out, *[lse] * given["with_lse"], *rest
+
+
+class _Transformed(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
+        return tuple(attend(call.given(tensors)))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        """Tensors are kept only by `save_for_backward`, where checkpointing can drop them."""
+        given = inputs[0].given(inputs[1:])
+        names = "out", "lse", *STATISTICS * given["with_stats"]
+        names += kept_for_backward(given) if given["trains"] else ()
+        given.update(zip(names, output, strict=True))
+        unused = "with_lse", "with_stats", "trains", "unwritten", *STATISTICS
+        for name in (*unused, "q", "k", "v") if "narrowed_q" in given else unused:
+            given.pop(name, None)
+        saved = tensors_of(given)
+        ctx.inputs = inputs[0].names
+        ctx.call = _Call([*saved], {name: x for name, x in given.items() if name not in saved})
+        ctx.save_for_backward(*saved.values())
+        ctx.set_materialize_grads(False)
+        ctx.mark_non_differentiable(*output[2:])
+
+    @staticmethod
+    def backward(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, *_gradients(ctx, ctx.needs_input_grad[1:], incoming[0], incoming[1])
+
+
+class _Eager(torch.autograd.Function):
+    """The same in the older form, which torch.func cannot use, and which is quicker to call."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> tuple[Tensor, ...]:
+        _Transformed.setup_context(ctx, inputs, output := _Transformed.forward(*inputs))
+        return output
+
+    backward = staticmethod(_Transformed.backward)
+
+
+def expect_differentiable(tensors: dict[str, Tensor]) -> None:
+    if tensors["q"].element_size() == 1:
+        raise ValueError(
+            "q: autograd would round the gradients of fp8 inputs to fp8, with no scale; "
+            'use precision="fp8" on wider ones, or attention_backward'
+        )
+    for name, x in tensors.items():
+        if x.requires_grad and name not in DIFFERENTIABLE and "." not in name:
+            raise ValueError(f"{name} requires gradients, and gets none; pass {name}.detach()")
+
+
+def _gradients(
+    ctx: Any, needs: Iterable[bool], of_out: Tensor | None, of_lse: Tensor | None
+) -> list[Tensor | None]:
+    """One, or None, for each of `ctx.inputs`."""
+    given = ctx.call.given(ctx.saved_tensors)
+    given["out_gradient"] = torch.zeros_like(given["out"]) if of_out is None else of_out
+    given |= {"lse_gradient": of_lse, "has_all_keys": of_lse is None}
+    wanted = [name for name, needed in zip(ctx.inputs, needs, strict=True) if needed]
+    with torch.no_grad():
+        *found, _ = differentiate(given | {"wanted": wanted})
+    if torch.is_grad_enabled():
+        sources = tensors_of(given).values()
+        found = [barred(x, sources, "attention has no double backward") for x in found]
+    return [*map(dict(zip(wanted, found, strict=True)).get, ctx.inputs)]
+
+
+attend = Operator("attention", _attend, _native.attend, _record)

@@ -1,0 +1,1 @@
+"""Making the runtime's calls into PyTorch operators."""

@@ -1,0 +1,20 @@
+// From a user's .tile file to its image.
+#pragma once
+
+#include "runtime/Api/Boundary.h"
+#include "runtime/Devices/Targets.h"
+#include "runtime/Images/Images.h"
+#include "runtime/Images/KernelLibrary.h"
+
+namespace kiln {
+
+inline kiln_image obtainSource(const kiln_source &source, Target target) {
+  Variant variant{.target = std::string(target.name)};
+  if (source.constants)
+    variant.constants = parseObject(source.constants, "constants");
+  if (source.schedule)
+    variant.schedule = parseObject(source.schedule, "schedule");
+  return obtainImage(requestForFile(nonNull(source.path, "path"), variant, kernelLibrary()));
+}
+
+} // namespace kiln

@@ -1,0 +1,204 @@
+#include "runtime/Attention/Options.h"
+
+#include <utility>
+
+#include "runtime/Attention/Checks.h"
+#include "runtime/Support/Dtype.h"
+
+namespace kiln::attention {
+namespace {
+
+constexpr int kMaxValueDim = 512;
+constexpr int kMaxBackwardHeadSize = 256;
+constexpr int kMaxShards = 1024;
+
+/// No two positions are further apart, so a longer window or chunk hides nothing more.
+constexpr int64_t kLongestReach = int64_t{1} << 30;
+
+template <typename T>
+void checkNumber(const Option &option, T &value) {
+  if constexpr (std::is_same_v<T, int32_t> || std::is_same_v<T, int64_t>) {
+    if (value < option.off)
+      refuse("{}: expected {} or more, got {}", option.keyword(), option.off, value);
+    value = static_cast<T>(std::min<int64_t>(value, sizeof(T) == 8 ? kLongestReach : INT32_MAX));
+  } else if constexpr (std::is_same_v<T, float>) {
+    if (value < 0 || (value != 0 && !std::isnormal(value)))
+      refuse("{}: expected 0 or a positive, normal number, got {}", option.name, value);
+  }
+}
+
+} // namespace
+
+Options::Options(const Values &given, Extras extras) : Values(given), Extras(extras) {
+  checkNumbers();
+  checkTypes();
+  checkPrecision();
+  checkServing();
+  configure();
+  checkBlockMask();
+  if (trains)
+    expectBackward();
+}
+
+bool Options::isInFp8() const { return isFp8(dtype) || precision != kiln_dtype{}; }
+
+void Options::checkNumbers() {
+  checkDropout(dropout);
+  for (const int32_t block : {qBlock, kBlock, vBlock})
+    atLeast("descale_blocks", block, 0);
+  forEachOption([&]<size_t kRow> {
+    if constexpr (requires { this->*kPlace<kRow>; })
+      checkNumber(kOptions[kRow], this->*kPlace<kRow>);
+  });
+  if (leadingKeys != 0 && left == -1)
+    refuse("leading_keys: they are exempt from a window's left side, but there is none");
+
+  if (value_dim == 0)
+    value_dim = head_dim;
+  expectWithin("head_dim", head_dim, 1, kMaxHeadDim);
+  expectWithin("value_dim", value_dim, 1, kMaxValueDim);
+  factor = givenScale.value_or(1 / std::sqrt(head_dim + (has_qv ? value_dim : 0)));
+  if (!std::isfinite(factor))
+    refuse("scale: expected a finite number, got {}", factor);
+
+  layoutHook(query_layout, "query_layout");
+  expectWithin("key_layout", key_layout, KILN_LAYOUT_DENSE, KILN_LAYOUT_PAGE_LIST);
+  expectWithin("mask_kind", mask_kind, KILN_MASK_NONE, KILN_MASK_FLAT_BITS);
+  expectWithin("splits", splits, KILN_SPLITS_NONE, KILN_SPLITS_INVARIANT);
+  expectWithin("block_mask", block_mask, KILN_BLOCK_MASK_NONE, KILN_BLOCK_MASK_BUILT);
+}
+
+void Options::checkTypes() {
+  if (!isWideFloat(dtype) && dtype != KILN_DTYPE_E4M3)
+    refuse("dtype: expected e4m3, f16, bf16 or f32, got {}", spell(dtype));
+  if (!isWideFloat(bias_dtype) && bias_dtype != kiln_dtype{})
+    refuse("bias_dtype: expected f16, bf16 or f32, got {}", spell(bias_dtype));
+
+  if (kv_dtype == kiln_dtype{})
+    kv_dtype = dtype;
+  const bool mayWiden = dtype == KILN_DTYPE_F16 || dtype == KILN_DTYPE_BF16;
+  if (kv_dtype != dtype && !(mayWiden && isFp8(kv_dtype)))
+    refuse("kv_dtype: expected {}{}, got {}", spell(dtype), mayWiden ? ", e4m3 or e5m2" : "",
+           spell(kv_dtype));
+
+  if (out_dtype == kiln_dtype{})
+    out_dtype = isFp8(dtype) ? KILN_DTYPE_BF16 : dtype;
+  expectFloats("out_dtype", out_dtype);
+  for (const auto &[name, isSet] : {std::pair("out_dtype", out_dtype != dtype),
+                                    std::pair("descale_blocks", (qBlock | kBlock | vBlock) != 0),
+                                    std::pair("out_scale", has_out_scale)})
+    if (isSet && !isInFp8())
+      expectFp8Inputs(name, dtype);
+}
+
+void Options::checkPrecision() const {
+  if (precision == kiln_dtype{}) {
+    if (has_narrowed)
+      refuse("narrowed: only `precision` makes such copies");
+    return;
+  }
+  if (precision != KILN_DTYPE_E4M3)
+    refuse("precision: expected e4m3, got {}", spell(precision));
+  if (isFp8(kv_dtype))
+    refuse("precision: {} is fp8 already; give it descales instead", isFp8(dtype) ? "q" : "k");
+  if (hasPages())
+    refuse("{}: precision does not quantise pages; keep them in fp8 instead",
+           key_layout == KILN_LAYOUT_BLOCK_TABLE ? "block_table" : "page_indptr");
+  for (const auto &[name, isSet] : {std::pair("descale_blocks", (qBlock | kBlock | vBlock) != 0),
+                                    std::pair("qv", has_qv), std::pair("remainder", has_remainder)})
+    if (isSet)
+      refuse("{} and precision exclude each other", name);
+}
+
+void Options::checkServing() {
+  if (hasPages())
+    atLeast("page_size", page_size, 1);
+  else if (page_size != 0 || has_last_page_len)
+    refuse("{}: only keys in pages have one", page_size ? "page_size" : "last_page_len");
+  if ((has_cache_batch_idx || has_cache_leftpad) && key_layout != KILN_LAYOUT_DENSE)
+    refuse("{}: it is for keys that are neither packed nor in pages",
+           has_cache_leftpad ? "cache_leftpad" : "cache_batch_idx");
+
+  if (split_keys > 0 && splits == KILN_SPLITS_NONE)
+    refuse("split_keys: it is given, but keys are not split");
+  if (splits != KILN_SPLITS_NONE && has_statistics)
+    refuse("splits: a merged result has no statistics");
+  if (splits != KILN_SPLITS_NONE && batch_invariant)
+    splits = KILN_SPLITS_INVARIANT;
+  few_rows |= has_qv || batch_invariant || splits == KILN_SPLITS_INVARIANT;
+
+  expectWithin("cp_world_size", cp_world_size, 0, kMaxShards);
+  expectWithin("cp_rank", cp_rank, 0, std::max(cp_world_size - 1, 0));
+  if (cp_world_size == 0)
+    return;
+  if (!causal || left >= 0 || right >= 0 || chunk > 0 || has_offsets || top_left ||
+      has_alibi_slopes)
+    refuse("cp_world_size: it needs causal, and no window, chunk, offsets, top_left or ALiBi");
+  if (score_mod || mask_mod)
+    refuse("cp_world_size: it excludes {}", mask_mod ? "mask_mod" : "score_mod");
+}
+
+void Options::configure() {
+  causal |= right == 0;
+  if (causal)
+    right = -1;
+  const bool narrows = precision != kiln_dtype{};
+  compiled = {.deviceType = device.type,
+              .deviceIndex = device.index,
+              .dtype = dtype,
+              .kvDtype = kv_dtype,
+              .outDtype = out_dtype,
+              .biasDtype = bias_dtype == kiln_dtype{} ? KILN_DTYPE_F32 : bias_dtype,
+              .headWidth = tileWidth(head_dim),
+              .valueWidth = tileWidth(value_dim),
+              .pageSize = page_size,
+              .descaling = {descalingOf(dtype, qBlock), descalingOf(kv_dtype, kBlock),
+                            descalingOf(kv_dtype, vBlock)},
+              .splits = splits,
+              .blockMask = block_mask,
+              .strided = strided,
+              .foldsHeads = fold_heads,
+              .fewRows = few_rows,
+              // A GPU may flush a subnormal scale to zero.
+              .isScalePositive = factor > 0 && std::isnormal(factor),
+              .modsGather = mods_gather && (score_mod || mask_mod),
+              .hasStatistics = has_statistics,
+              .hasRemainder = has_remainder,
+              .narrows = narrows,
+              .areResultsStrided = narrows && strided && !hasPlainResults,
+              .isDelayed = isDelayed};
+  forEachOption([&]<size_t kRow> {
+    if constexpr (kOptions[kRow].hookName != nullptr)
+      compiled.hooked[kRow] = isOn<kRow>(*this);
+  });
+  compiled.restoresShift = narrows && compiled.firstWith(kAbsolute);
+  if (const char *text = std::exchange(score_mod, nullptr))
+    compiled.mods["score_mod"] = text;
+  if (const char *text = std::exchange(mask_mod, nullptr))
+    compiled.mods["mask_mod"] = text;
+}
+
+void Options::checkBlockMask() const {
+  if (block_mask == KILN_BLOCK_MASK_NONE)
+    return;
+  if (block_mask == KILN_BLOCK_MASK_BUILT && !compiled.has("mask_mod"))
+    refuse("block_mask: it is built from a mask_mod, but there is none");
+  if (const Option *ragged = compiled.firstWith(kRagged))
+    refuse("block_mask: it excludes {}", ragged->name);
+  if (fold_heads || splits != KILN_SPLITS_NONE)
+    refuse("block_mask: it excludes {}", fold_heads ? "folded heads" : "split keys");
+}
+
+void Options::expectBackward() const {
+  if (const Option *serving = compiled.firstWith(kServing))
+    refuse("{}: it is for serving, and has no backward pass", serving->name);
+  if (kv_dtype != dtype)
+    refuse("kv_dtype: it is for serving, and has no backward pass");
+  if (isFp8(out_dtype) && !isDelayed)
+    refuse("out_dtype: a result in fp8 has no backward pass, outside fp8 training");
+  for (const auto &[name, size] : {std::pair("head_dim", head_dim), {"value_dim", value_dim}})
+    if (size > kMaxBackwardHeadSize)
+      refuse("{}: the backward pass takes 1 to {}, got {}", name, kMaxBackwardHeadSize, size);
+}
+
+} // namespace kiln::attention

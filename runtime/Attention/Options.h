@@ -1,0 +1,37 @@
+// A plan's options, once every choice is made.
+#pragma once
+
+#include "runtime/Attention/Configuration.h"
+
+namespace kiln::attention {
+
+/// What a plan can be told beyond kiln_plan_options.
+struct Extras {
+  bool isDelayed = false; ///< Its plan then supplies the operands that delayed scaling adds.
+  /// q and k are given whole, with qv and v as their first value_dim columns.
+  bool isLatent = false;
+  bool hasPlainResults = false; ///< They are not strided, even if the inputs are.
+};
+
+/// Checked, with defaults filled in and nothing borrowed.
+struct Options : Values, Extras {
+  explicit Options(const Values &given, Extras extras = {});
+
+  bool hasPages() const { return key_layout >= KILN_LAYOUT_BLOCK_TABLE; }
+  /// Whether the kernels multiply in fp8.
+  bool isInFp8() const;
+  void expectBackward() const;
+
+  float factor; ///< The scale.
+  Configuration compiled{};
+
+private:
+  void checkNumbers();
+  void checkTypes();
+  void checkPrecision() const;
+  void checkServing();
+  void configure();
+  void checkBlockMask() const;
+};
+
+} // namespace kiln::attention

@@ -1,0 +1,151 @@
+#include "runtime/Attention/Planner.h"
+
+#include "runtime/Attention/Inference.h"
+#include "runtime/Attention/Plans/Narrower.h"
+#include "runtime/Attention/Run/Limits.h"
+#include "runtime/Support/Dtype.h"
+
+namespace kiln::attention {
+namespace {
+
+constexpr int64_t kTileRows = 128;
+constexpr int64_t kFewRows = 64;
+/// A sequence with so many queries fills its tiles well, and makes enough of them.
+constexpr int64_t kManyQueries = 2 * kTileRows;
+/// Dense keys up to this length are not split unasked, so that most programs compile two kernels.
+constexpr int64_t kLongKeys = 4096;
+constexpr int kLatentWidth = 512;
+
+/// Makes the choices that change only a call's speed and rounding.
+class Chooser {
+public:
+  Chooser(Values &values, const Arguments &arguments)
+      : values(values), q(*arguments.q), k(*arguments.k), v(*arguments.v),
+        isPacked(values.query_layout == KILN_LAYOUT_PACKED),
+        group(headsOf(q) / std::max<int64_t>(headsOf(k), 1)), queries(tokensOf(q)) {
+    if (const kiln_tensor *offsets = arguments.cu_seqlens_q; offsets && offsets->rank == 1)
+      queries = divideUp(queries, std::max<int64_t>(offsets->shape[0] - 1, 1));
+  }
+
+  /// If v is the start of k, as MLA has it, then that part is read only once, as `qv` has it.
+  bool chooseLatent() const {
+    if (!may(KILN_CHOICE_LATENT) || values.has_qv || values.precision || isFp8(k.dtype) ||
+        values.head_dim <= kLatentWidth || values.value_dim != kLatentWidth ||
+        widthOf(k) != values.head_dim || !isStartOf(k, v))
+      return false;
+    values.head_dim -= kLatentWidth;
+    return values.has_qv = true;
+  }
+
+  void chooseTiles() const {
+    if (may(KILN_CHOICE_BLOCK_MASK) && blockMaskPays())
+      values.block_mask = KILN_BLOCK_MASK_BUILT;
+    const bool walksLists = values.block_mask != KILN_BLOCK_MASK_NONE;
+    if (values.splits == KILN_SPLITS_NONE && may(KILN_CHOICE_SPLITS) &&
+        (values.batch_invariant || (!walksLists && (values.split_keys > 0 || splittingPays()))))
+      values.splits = KILN_SPLITS_BALANCED;
+    if (walksLists)
+      return;
+
+    // These read each key once for all of a group, whatever the number of queries.
+    const bool decodes = values.splits != KILN_SPLITS_NONE || values.batch_invariant;
+    values.fold_heads |= may(KILN_CHOICE_FOLD_HEADS) && group > 1 && (decodes || foldingPays());
+    values.few_rows |= may(KILN_CHOICE_FEW_ROWS) && decodes &&
+                       mostQueries() <= kFewRows / (values.fold_heads ? std::max(group, 1L) : 1);
+  }
+
+private:
+  bool may(kiln_choice choice) const { return (values.forbidden & choice) == 0; }
+
+  template <int kTraits>
+  bool anyIs() const {
+    bool found = false;
+    forEachOption([&]<size_t kRow> {
+      if constexpr ((kOptions[kRow].traits & kTraits) != 0)
+        found |= isOn<kRow>(values);
+    });
+    return found;
+  }
+
+  /// With no hint, packed lengths are taken to be spread evenly about their mean.
+  int64_t mostQueries() const {
+    if (!isPacked)
+      return queries;
+    return values.max_seqlen_q != 0 ? values.max_seqlen_q : 2 * queries - 1;
+  }
+
+  /// The kernel skips by itself what a mask hides by arithmetic alone.
+  bool blockMaskPays() const {
+    return values.mask_mod && values.mask_gathers && values.block_mask == KILN_BLOCK_MASK_NONE &&
+           std::min(queries, tokensOf(k)) >= int64_t{2} * KILN_MASK_BLOCK &&
+           !anyIs<kRagged | kOfCache>() && values.splits == KILN_SPLITS_NONE &&
+           values.split_keys == 0 && !values.batch_invariant && !values.fold_heads;
+  }
+
+  /// Few queries make too few tiles to fill a GPU. Packed ones on pages may be few in any sequence.
+  bool splittingPays() const {
+    const bool mayMix = isPacked && values.key_layout >= KILN_LAYOUT_BLOCK_TABLE;
+    const bool isLong = k.rank == 4 && tokensOf(k) > kLongKeys;
+    return !values.has_statistics &&
+           (mayMix || (queries < kManyQueries && (isLong || anyIs<kOfCache>())));
+  }
+
+  /// Whether tiles would be much fuller if the heads of a group shared them.
+  bool foldingPays() const {
+    // One long sequence among short ones would be most of the work, and is slower folded.
+    const bool areShort = isPacked && values.max_seqlen_q > 0 && values.max_seqlen_q < kManyQueries;
+    // Among sequences of all lengths, the last tile is half empty.
+    const auto tiles = [&](int64_t heads) {
+      const double filled = static_cast<double>(queries) * static_cast<double>(heads) / kTileRows;
+      return areShort ? std::max(filled + 0.5, 1.0) : std::ceil(filled);
+    };
+    return queries < kManyQueries && tiles(group) < 0.85 * tiles(1) * static_cast<double>(group);
+  }
+
+  Values &values;
+  const kiln_tensor &q, &k, &v;
+  bool isPacked;
+  int64_t group;   ///< Heads that share their keys.
+  int64_t queries; ///< In a sequence; if packed, their mean.
+};
+
+Options plan(Values values, const Arguments &arguments, bool areResultsStrided) {
+  inferFromTensors(values, arguments);
+  values.strided |= areResultsStrided;
+  const Chooser chooser(values, arguments);
+  const bool isLatent = chooser.chooseLatent();
+  chooser.chooseTiles();
+  return Options(values, {.isLatent = isLatent, .hasPlainResults = !areResultsStrided});
+}
+
+} // namespace
+
+Options planForward(const kiln_plan_options &given, const Arguments &arguments) {
+  return plan(Values::of(given), arguments,
+              given.strided || needStrided({arguments.out, arguments.remainder}));
+}
+
+BackwardOptions planBackward(const kiln_plan_options &given, kiln_backward_options backward,
+                             const Arguments &forward, const kiln_backward_arguments &arguments) {
+  Values values = Values::of(given);
+  values.forbidden |= KILN_CHOICE_LATENT;
+  const bool areResultsStrided =
+      given.strided ||
+      needStrided({forward.out, forward.remainder, arguments.out_gradient, arguments.q_gradient,
+                   arguments.k_gradient, arguments.v_gradient});
+  const Options options = plan(values, StandIns(forward).arguments, areResultsStrided);
+
+  for (const auto &[flag, place] : {std::pair(KILN_GRADIENT_Q, arguments.q_gradient),
+                                    std::pair(KILN_GRADIENT_K, arguments.k_gradient),
+                                    std::pair(KILN_GRADIENT_V, arguments.v_gradient),
+                                    std::pair(KILN_GRADIENT_BIAS, arguments.bias_gradient),
+                                    std::pair(KILN_GRADIENT_SINKS, arguments.sinks_gradient)})
+    backward.gradients |= place ? flag : 0;
+  if (options.isInFp8() && arguments.out_gradient && backward.out_gradient_dtype == kiln_dtype{})
+    backward.out_gradient_dtype = arguments.out_gradient->dtype;
+  if (arguments.out_gradient_descale && backward.out_gradient_block == 0)
+    backward.out_gradient_block = options.precision ? KILN_NARROW_BLOCK : options.qBlock;
+  return {options, backward};
+}
+
+} // namespace kiln::attention

@@ -1,0 +1,133 @@
+#include "runtime/Attention/Plans/Append.h"
+
+#include "runtime/Attention/Checks.h"
+#include "runtime/Attention/Run/Limits.h"
+#include "runtime/Support/Dtype.h"
+
+namespace kiln::attention {
+namespace {
+
+kiln_append_options checked(kiln_append_options options) {
+  if (options.cache_dtype == kiln_dtype{})
+    options.cache_dtype = options.dtype;
+  if (options.angle_dtype == kiln_dtype{})
+    options.angle_dtype = KILN_DTYPE_F32;
+  expectFloats("dtype", options.dtype);
+  expectFloats("cache_dtype", options.cache_dtype);
+  expectFloats("angle_dtype", options.angle_dtype);
+  expectWithin("rotary", options.rotary, KILN_ROTARY_NONE, KILN_ROTARY_INTERLEAVED);
+  expectWithin("cache_layout", options.cache_layout, KILN_LAYOUT_DENSE, KILN_LAYOUT_PAGE_LIST);
+  if (options.cache_layout == KILN_LAYOUT_PACKED)
+    refuse("cache_layout: a packed tensor has no room to append to");
+  if (options.keeps_places && options.cache_layout != KILN_LAYOUT_DENSE)
+    refuse("cache_layout: tokens that keep their places go to no pages");
+  return options;
+}
+
+Suspects suspectsOf(const kiln_append_options &options) {
+  Suspects suspects;
+  suspects[kKeyLengths] = "positions";
+  suspects[kPageIds] = std::array{"", "", "block_table", "page_indices"}.at(options.cache_layout);
+  return suspects;
+}
+
+} // namespace
+
+Module AppendPlan::module(const kiln_append_options &given) {
+  constexpr std::array kPlaces{"in_slabs", "", "InBlockTable", "InPageList"};
+  const kiln_append_options options = checked(given);
+  return {"append",
+          {{"T", spell(options.dtype)},
+           {"KV_T", spell(options.cache_dtype)},
+           {"ANGLE_T", spell(options.angle_dtype)},
+           {"place", options.keeps_places ? "None" : kPlaces.at(options.cache_layout)},
+           {"rotary", options.rotary == KILN_ROTARY_NONE ? "None" : "Rotary"},
+           {"pairing", options.rotary == KILN_ROTARY_INTERLEAVED ? "interleaved" : "halves"}}};
+}
+
+AppendPlan::AppendPlan(const kiln_append_options &options)
+    : planned(checked(options)), step(module(options), options.device),
+      status(options.device, suspectsOf(options)) {}
+
+void AppendPlan::takePlaces(Operands &operands, const kiln_append_arguments &given) const {
+  const kiln_layout layout = planned.cache_layout;
+  if (isAnnounced("block_table", given.block_table, layout == KILN_LAYOUT_BLOCK_TABLE,
+                  "cache_layout"))
+    operands.read("place.table",
+                  take("block_table", given.block_table, {any("batch"), any("pages")}));
+  if (isAnnounced("page_indptr", given.page_indptr, layout == KILN_LAYOUT_PAGE_LIST,
+                  "cache_layout"))
+    operands.read("place.offsets", take("page_indptr", given.page_indptr, {any("batch + 1")}));
+  if (isAnnounced("page_indices", given.page_indices, layout == KILN_LAYOUT_PAGE_LIST,
+                  "cache_layout"))
+    operands.read("place.pages", take("page_indices", given.page_indices, {any("pages")}));
+}
+
+void AppendPlan::takeAngles(Operands &operands, const kiln_append_arguments &given) const {
+  const bool turns = planned.rotary != KILN_ROTARY_NONE;
+  isAnnounced("sin", given.sin, turns, "rotary");
+  if (!isAnnounced("cos", given.cos, turns, "rotary"))
+    return;
+  const Tensor &cos =
+      operands.read("rotary.cos", take("cos", given.cos, {any("positions"), any("pairs")}));
+  operands.read("rotary.sin",
+                take("sin", given.sin, {{"positions", cos.shape[0]}, {"pairs", cos.shape[1]}}));
+  if (const int64_t width = operands["k"].shape[kWidth]; 2 * cos.shape[1] > width)
+    refuse("cos: {} pairs are too many for heads of {}", cos.shape[1], width);
+}
+
+void AppendPlan::run(const kiln_append_arguments &given, const kiln_launch_options &options) const {
+  const bool packed = given.k && given.k->rank == 3;
+  if (packed && !given.batch_indices && !planned.keeps_places)
+    refuse("batch_indices: a k of three axes needs them");
+  Operands operands;
+  Axis slabs = packed ? Axis{} : any("batch");
+  const Tensor &k =
+      operands.read("k", take("k", given.k, {slabs, any("tokens"), any("heads"), any("head_dim")}));
+  slabs = {slabs.name, k.shape[kSlab]};
+  const Axis tokens{"tokens", k.shape[kToken]}, heads{"heads", k.shape[kHead]};
+
+  Axis pages = planned.keeps_places ? slabs : any("slabs");
+  Axis slots = planned.keeps_places ? tokens : any("capacity");
+  const Tensor &kCache =
+      operands.write("k_cache", takeOutput("k_cache", given.k_cache,
+                                           {pages, slots, heads, {"head_dim", k.shape[kWidth]}}));
+  pages = {pages.name, kCache.shape[kSlab]}, slots = {slots.name, kCache.shape[kToken]};
+  if (planned.cache_layout != KILN_LAYOUT_DENSE && slots.extent == 0)
+    refuse("k_cache: its pages hold no token");
+  const bool hasValues = given.v || given.v_cache;
+  const Tensor &v =
+      operands.read("v", hasValues ? take("v", given.v, {slabs, tokens, heads, any("value_dim")})
+                                   : nothing("v", planned.dtype, planned.device, 4));
+  const Tensor &vCache = operands.write(
+      "v_cache", hasValues ? takeOutput("v_cache", given.v_cache,
+                                        {pages, slots, heads, {"value_dim", v.shape[kWidth]}})
+                           : nothing("v_cache", planned.cache_dtype, planned.device, 4));
+
+  const auto optional = [&](const char *name, const kiln_tensor *tensor, kiln_dtype dtype,
+                            Axes axes) {
+    return tensor ? broadcast(name, tensor, axes)
+                  : nothing(name, dtype, planned.device, static_cast<int>(axes.size()));
+  };
+  operands.read("positions", broadcast("positions", given.positions, {slabs, tokens}));
+  operands.read("batches",
+                optional("batch_indices", given.batch_indices, KILN_DTYPE_I32, {slabs, tokens}));
+  operands.read("k_descale", optional("k_descale", given.k_descale, KILN_DTYPE_F32, {heads}));
+  operands.read("v_descale", optional("v_descale", given.v_descale, KILN_DTYPE_F32, {heads}));
+  takePlaces(operands, given);
+  takeAngles(operands, given);
+  // In MLA's cache the values are the start of the keys. And paged caches may be views of one pool
+  // at different offsets, since only the pages that are named count.
+  const bool mayShare =
+      vCache.data == kCache.data ? v.data == k.data : planned.cache_layout != KILN_LAYOUT_DENSE;
+  operands.expectApart(
+      [&](const Tensor &, const Tensor &other) { return mayShare && &other == &kCache; });
+  StatusWords words{};
+  operands.pass("status", status.view(words));
+
+  checkRows(k, 1);
+  step.launch(operands, options);
+  status.report(words);
+}
+
+} // namespace kiln::attention

@@ -1,0 +1,189 @@
+#include "runtime/Attention/Plans/Forward.h"
+
+#include "runtime/Attention/Plans/BlockMask.h"
+#include "runtime/Attention/Plans/Narrower.h"
+#include "runtime/Attention/Plans/Splitter.h"
+#include "runtime/Attention/Run/Status.h"
+#include "runtime/Devices/Overlap.h"
+
+namespace kiln::attention {
+
+static Module attendingModule(const Configuration &given) {
+  nlohmann::json constants = given.constants();
+  constants["OUT_T"] = spell(given.outDtype);
+  constants["KV_T"] = spell(given.kvDtype);
+  constants["FEW_ROWS"] = given.fewRows;
+  constants["PAGE_SIZE"] = given.pageSize;
+  constants["FOLD_HEADS"] = given.foldsHeads;
+  constants["POSITIVE_SCALE"] = given.isScalePositive;
+  constants["qv"] = given.hook("qv");
+  constants["sinks"] = given.hook("sinks");
+  constants["splits"] = given.splits == KILN_SPLITS_NONE ? "Whole" : "Splits";
+  constants["statistics"] = given.isDelayed       ? "Reciprocals"
+                            : given.hasStatistics ? "Statistics"
+                                                  : "None";
+  constants["remainder"] = given.hasRemainder ? "Remainder" : "None";
+  addBlockHook(constants, given, Listed::Keys);
+
+  // Such plans promise one another's bits, so none may have tiles of its own.
+  const bool isInvariant =
+      given.splits == KILN_SPLITS_INVARIANT || (given.splits == KILN_SPLITS_NONE && given.fewRows);
+  if (isInvariant)
+    constants["INVARIANT"] = true;
+  return {"attention_forward", constants, given.mods, !isInvariant};
+}
+
+std::vector<Module> ForwardPlan::modules(const Configuration &given) {
+  const Configuration multiplying = given.multiplying();
+  std::vector modules{attendingModule(multiplying)};
+  const auto add = [&](const auto &more) { std::ranges::copy(more, std::back_inserter(modules)); };
+  if (given.narrows)
+    add(Narrower::modules(given.constants()));
+  if (given.narrows && !given.restoresShift)
+    modules.push_back(RowShifter::module());
+  if (given.blockMask == KILN_BLOCK_MASK_BUILT)
+    modules.push_back(blockMaskBuilder(multiplying, Listed::Keys));
+  if (given.splits != KILN_SPLITS_NONE)
+    add(Splitter::modules(given.splits, modules.front().constants));
+  return modules;
+}
+
+struct ForwardPlan::Kernels {
+  explicit Kernels(const Configuration &given) : Kernels(given, {modules(given), given.device()}) {}
+
+  Kernels(const Configuration &given, Loader loader)
+      : attend(loader.next()), status(given), blockQ(attend.constant("BLOCK_Q")),
+        parts(divideUp(attend.constant("VALUE_DIM"), attend.constant("BLOCK_V"))),
+        workers(openDevice(given.device()).workers()) {
+    if (given.narrows)
+      narrower.emplace(loader);
+    if (given.narrows && !given.restoresShift)
+      shifter.emplace(loader);
+    if (given.blockMask == KILN_BLOCK_MASK_BUILT)
+      maskBuilder.emplace(loader.next());
+    if (given.splits != KILN_SPLITS_NONE)
+      splitter.emplace(given, blockQ, loader);
+    othersCount = loader.counting() > static_cast<int>(attend.counts());
+  }
+
+  Step attend;
+  Status status;
+  int64_t blockQ;
+  int64_t parts; ///< Wide values are computed in several.
+  int64_t workers;
+  bool othersCount;
+  std::optional<Narrower> narrower;
+  std::optional<RowShifter> shifter;
+  std::optional<Step> maskBuilder;
+  std::optional<Splitter> splitter;
+};
+
+struct ForwardPlan::Layout {
+  Shape shape;
+  Deal deal;
+  bool counts; ///< Whether the kernel that attends takes one of `counters`.
+  Tensor counters;
+  std::optional<Splitter::Room> pieces;
+  std::optional<Narrowed> narrowed;
+};
+
+ForwardPlan::ForwardPlan(Options given, Lookup lookup)
+    : options(std::move(given)), kernels(kernelsFor<Kernels>(options.compiled, lookup)) {}
+
+const kiln_image &ForwardPlan::image() const { return kernels->attend.launcher().image(); }
+
+ForwardPlan::Layout ForwardPlan::layOut(Operands &operands, const Arguments &arguments,
+                                        Workspace &workspace) const {
+  Layout layout;
+  const Shape &shape = layout.shape = takeProblem(operands, options, arguments);
+  const int64_t batch = shape.batch.extent, heads = shape.heads.extent;
+  const int64_t group = std::max<int64_t>(heads / std::max<int64_t>(shape.kvHeads.extent, 1), 1);
+  layout.deal = {options.query_layout, batch, kernels->blockQ, options.fold_heads ? group : 1,
+                 kernels->parts};
+  const bool isShort = checkTickets(operands["q"], layout.deal) <= 2 * kernels->workers &&
+                       kernels->attend.launcher().isAloneOnWorker();
+  layout.counts = kernels->attend.counts() && !kernels->splitter && !isShort;
+
+  layout.counters = Launches::carve(workspace, layout.counts || kernels->othersCount);
+  if (kernels->splitter)
+    layout.pieces = kernels->splitter->carve(workspace, batch,
+                                             shape.querySlabs.extent * shape.queries.extent, heads);
+  if (kernels->narrower)
+    layout.narrowed.emplace(operands, options, shape, arguments, workspace, Operands::Use::Written);
+  provideKeyBlocks(operands, options, shape, arguments, workspace);
+  return layout;
+}
+
+size_t ForwardPlan::workspaceBytes(const Arguments &arguments) const {
+  Operands operands;
+  Workspace workspace(options.device);
+  layOut(operands, arguments, workspace);
+  return workspace.bytes();
+}
+
+size_t ForwardPlan::workspaceBytes(int64_t batch, int64_t queries, int64_t heads) const {
+  Workspace workspace(options.device);
+  const auto &splitter = kernels->splitter;
+  Launches::carve(workspace, kernels->othersCount || (kernels->attend.counts() && !splitter));
+  if (splitter)
+    splitter->carve(workspace, batch, queries, heads);
+  return workspace.bytes();
+}
+
+void ForwardPlan::takeResults(Operands &operands, const Shape &shape,
+                              const Arguments &arguments) const {
+  const Axes rows{shape.querySlabs, shape.heads, shape.queries};
+  const Axes outs{shape.querySlabs, shape.queries, shape.heads, shape.valueDim};
+  const Tensor &out = operands.write("out", takeOutput("out", arguments.out, outs));
+  if (isAnnounced("remainder", arguments.remainder, options.has_remainder, "has_remainder"))
+    operands.write("remainder.lost", takeOutput("remainder", arguments.remainder, outs));
+  operands.write("lse", arguments.lse ? takeOutput("lse", arguments.lse, rows)
+                                      : nothing("lse", KILN_DTYPE_F32, options.device, 3));
+  if (isAnnounced("highest", arguments.highest, options.has_statistics, "has_statistics"))
+    operands.write("statistics.highest", takeOutput("highest", arguments.highest, rows));
+  if (isAnnounced("total", arguments.total, options.has_statistics, "has_statistics"))
+    operands.write("statistics.total", takeOutput("total", arguments.total, rows));
+
+  // A ticket is done with its queries when it writes their results, and in one part no other
+  // ticket reads them.
+  operands.expectApart([&](const Tensor &written, const Tensor &other) {
+    const std::string_view name = other.name;
+    return &written == &out && (name == "q" || name == "qv") && kernels->parts == 1 &&
+           coincide(out, other);
+  });
+}
+
+void ForwardPlan::run(Operands &operands, const Arguments &arguments,
+                      const kiln_launch_options &launch) const {
+  Workspace workspace(options.device, launch);
+  const auto [shape, deal, counts, counters, pieces, narrowed] =
+      layOut(operands, arguments, workspace);
+  takeResults(operands, shape, arguments);
+  workspace.check(pieces ? "; kiln_plan_workspace_bytes_for gives the size for the largest batch"
+                         : "");
+  StatusWords words{};
+  operands.pass("status", kernels->status.view(words));
+
+  Launches launches(counters);
+  const bool hasWork = !operands["q"].empty();
+  if (narrowed) {
+    kernels->narrower->add(launches, operands, options, shape, *narrowed);
+    narrowed->replaceInputs(operands);
+  }
+  if (kernels->maskBuilder)
+    launches.add(*kernels->maskBuilder, operands, hasWork);
+  if (pieces)
+    kernels->splitter->addAround(kernels->attend, launches, operands, options, deal, *pieces);
+  else if (counts)
+    launches.add(kernels->attend, operands, hasWork);
+  else
+    launches.addWithCounter(kernels->attend, operands, hasWork, nullptr);
+  if (kernels->shifter)
+    for (const Name name : {Name("lse"), Name("statistics.highest")})
+      if (const Operands::Operand *rows = operands.find(name))
+        kernels->shifter->add(launches, rows->tensor, 1, narrowed->shifts, rows->tensor);
+  launches.enqueue(launch);
+  kernels->status.report(words);
+}
+
+} // namespace kiln::attention

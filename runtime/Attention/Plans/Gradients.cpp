@@ -1,0 +1,150 @@
+#include "runtime/Attention/Plans/Gradients.h"
+
+#include "runtime/Attention/Plans/BlockMask.h"
+#include "runtime/Attention/Run/Limits.h"
+
+namespace kiln::attention {
+namespace {
+
+/// One kernel's registers hold the gradients of both keys and values up to this width in all.
+constexpr int kMaxJointWidth = 256;
+/// In fp8 they also hold each product, until it is added to its total.
+constexpr int kMaxJointFp8Width = 192;
+
+/// Those that the kernels for queries and for keys share.
+nlohmann::json commonConstants(const BackwardConfiguration &given, const Configuration &forward) {
+  const kiln_dtype incoming = given.quantizesIncoming() ? KILN_DTYPE_E4M3 : given.incomingDtype;
+  nlohmann::json common = forward.constants();
+  common["INCOMING_T"] = spell(incoming);
+  common["GRADIENT_T"] = spell(forward.isDelayed ? incoming : forward.outDtype);
+  common["incoming_descale"] = hookFor(given.incomingDescaling);
+  if (forward.isDelayed)
+    common.update({{"SCORE_GRADIENT_T", "e5m2"}, {"round_gradient", "DelayedRounding"}});
+  return common;
+}
+
+} // namespace
+
+bool BackwardConfiguration::quantizesIncoming() const {
+  return (forward.narrows || isFp8(forward.dtype)) && !isFp8(incomingDtype);
+}
+
+Module GradientKernels::rowsModule(const nlohmann::json &common, const std::string &outDtype) {
+  Module rows{"attention_backward_rows", {{"OUT_T", outDtype}, {"remainder", "None"}}};
+  for (const char *name :
+       {"INCOMING_T", "STRIDED", "VALUE_DIM", "query_layout", "query_lengths", "incoming_descale"})
+    rows.constants[name] = common.at(name);
+  return rows;
+}
+
+Module GradientKernels::totalsModule(const Module &gradients) {
+  const nlohmann::json &common = gradients.constants;
+  Module totals{"attention_backward_totals", sequenceConstants(common), gradients.sources, false};
+  for (const char *name : {"BIAS_T", "STRIDED", "HEAD_DIM", "visible", "score", "mask_mod",
+                           "score_mod", "q_descale", "k_descale"})
+    totals.constants[name] = common.at(name);
+  totals.constants["key_blocks"] =
+      common.value("key_blocks", common.value("query_blocks", nlohmann::json()));
+  for (nlohmann::json &hook : totals.constants["score"])
+    if (hook == "LearnedBias")
+      hook = "Bias";
+  return totals;
+}
+
+Module GradientKernels::twinForHugeRows(Module gradients) {
+  gradients.constants["HUGE_ROWS"] = true;
+  gradients.isTunable = false;
+  return gradients;
+}
+
+auto GradientKernels::walks(const BackwardConfiguration &given)
+    -> std::vector<std::pair<Walk, Module>> {
+  const Configuration forward = given.forward.multiplying();
+  const nlohmann::json common = commonConstants(given, forward);
+  std::vector<std::pair<Walk, Module>> walks;
+  const auto addWithTwin = [&](Walk walk, const Module &module) {
+    walks.emplace_back(walk, module);
+    if (!forward.isDelayed) // It has no lse to be huge.
+      walks.emplace_back(walk, twinForHugeRows(module));
+  };
+  if (forward.blockMask == KILN_BLOCK_MASK_BUILT)
+    for (const Listed listed : {Listed::Keys, Listed::Queries})
+      walks.emplace_back(Walk::BlockMask, blockMaskBuilder(forward, listed));
+
+  Module rows = rowsModule(common, spell(forward.outDtype));
+  if (forward.isDelayed)
+    rows.constants.update({{"statistics", "Reciprocals"}, {"out_descale", "PerHead"}});
+  if (forward.hasRemainder)
+    rows.constants["remainder"] = "Remainder";
+  walks.emplace_back(Walk::Queries, rows);
+
+  Module queries{"attention_backward_queries", common, forward.mods};
+  addBlockHook(queries.constants, forward, Listed::Keys);
+  if (!forward.isDelayed)
+    walks.emplace_back(Walk::Queries, totalsModule(queries));
+  if (given.hasCentres)
+    queries.constants["centres"] = "Centres";
+  if (given.wants(KILN_GRADIENT_BIAS))
+    queries.constants["score"].back() = "LearnedBias";
+  if (given.wants(KILN_GRADIENT_Q) || given.wants(KILN_GRADIENT_BIAS) || forward.has("score_mod"))
+    addWithTwin(Walk::Queries, queries);
+
+  const auto addKeys = [&](bool keys, bool values) {
+    nlohmann::json constants = common;
+    constants["KEY_GRADIENT"] = keys;
+    constants["VALUE_GRADIENT"] = values;
+    addBlockHook(constants, forward, Listed::Queries);
+    if (forward.isDelayed)
+      constants["round_weights"] = "DelayedRounding";
+    if (keys || values)
+      addWithTwin(Walk::Keys, {"attention_backward_keys", constants, forward.mods});
+  };
+  if (forward.headWidth + forward.valueWidth <=
+      (isFp8(forward.dtype) ? kMaxJointFp8Width : kMaxJointWidth)) {
+    addKeys(given.wants(KILN_GRADIENT_K), given.wants(KILN_GRADIENT_V));
+  } else {
+    addKeys(given.wants(KILN_GRADIENT_K), false);
+    addKeys(false, given.wants(KILN_GRADIENT_V));
+  }
+  if (given.wants(KILN_GRADIENT_SINKS))
+    walks.emplace_back(Walk::Sinks, Module{"attention_backward_sinks"});
+  return walks;
+}
+
+std::vector<Module> GradientKernels::modules(const BackwardConfiguration &configuration) {
+  std::vector<Module> modules;
+  for (const auto &[walk, module] : walks(configuration))
+    modules.push_back(module);
+  return modules;
+}
+
+GradientKernels::GradientKernels(const BackwardConfiguration &configuration, Loader &loader) {
+  for (const auto &[walk, module] : walks(configuration)) {
+    Step step = loader.next();
+    anyLearns |= step.learns();
+    const int64_t block = step.constant(walk == Walk::Queries ? "BLOCK_Q" : "BLOCK_K");
+    walkers.push_back({walk, std::move(step), block});
+  }
+}
+
+const kiln_image *GradientKernels::image(size_t index) const {
+  return index < walkers.size() ? &walkers[index].step.launcher().image() : nullptr;
+}
+
+void GradientKernels::add(Launches &launches, Operands &operands, const Options &options,
+                          const Shape &shape) const {
+  operands.pass("any_huge", launches.zeroedWord());
+  if (options.has_sinks)
+    operands.pass("sinks", operands["sinks.logits"]);
+  for (const auto &[walk, step, block] : walkers) {
+    const Tensor &walked = walk == Walk::Keys    ? operands["k"]
+                           : walk == Walk::Sinks ? operands["sinks"]
+                                                 : operands["q"];
+    if (walk == Walk::Queries || walk == Walk::Keys)
+      checkTickets(walked, {walk == Walk::Keys ? options.key_layout : options.query_layout,
+                            shape.batch.extent, block});
+    launches.add(step, operands, !walked.empty());
+  }
+}
+
+} // namespace kiln::attention

@@ -1,0 +1,65 @@
+// The kernels that give attention's gradients: kernels_src/backward/.
+//
+// The first two leave two terms for each query. From those, one gives the gradients of q and the
+// bias, one or two those of k and v, and one that of the sinks. Only those that are wanted run.
+// Those for q, k and v each have a twin, which works in their place if an lse is huge.
+// If a block mask is to be built, that comes before them all.
+#pragma once
+
+#include "runtime/Attention/Run/Launches.h"
+#include "runtime/Attention/Run/Problem.h"
+
+namespace kiln::attention {
+
+/// All that is compiled into a plan of the backward pass.
+struct BackwardConfiguration {
+  bool wants(kiln_gradient gradient) const { return (gradients & gradient) != 0; }
+  /// Whether out_gradient comes in a wider dtype than the kernels multiply in.
+  bool quantizesIncoming() const;
+
+  auto operator<=>(const BackwardConfiguration &) const = default;
+
+  Configuration forward;
+  uint32_t gradients;
+  kiln_dtype incomingDtype;
+  Descaling incomingDescaling;
+  bool narrowsAgain; ///< Under `precision`, if forward's copies are not given.
+  bool hasCentres;   ///< Those that were taken from the keys have a share in the gradient of q.
+};
+
+class GradientKernels {
+public:
+  static std::vector<Module> modules(const BackwardConfiguration &configuration);
+
+  /// Those that go with one that gives gradients.
+  static Module rowsModule(const nlohmann::json &common, const std::string &outDtype);
+  static Module totalsModule(const Module &gradients);
+  static Module twinForHugeRows(Module gradients);
+
+  GradientKernels(const BackwardConfiguration &configuration, Loader &loader);
+
+  /// Null past the last one.
+  const kiln_image *image(size_t index) const;
+  /// Whether they add to the gradients of what a mod captures.
+  bool learn() const { return anyLearns; }
+
+  void add(Launches &launches, Operands &operands, const Options &options,
+           const Shape &shape) const;
+
+private:
+  /// Which tensor a kernel's tickets are dealt over.
+  enum class Walk : uint8_t { Queries, Keys, Sinks, BlockMask };
+
+  struct Walker {
+    Walk walk;
+    Step step;
+    int64_t block;
+  };
+
+  static std::vector<std::pair<Walk, Module>> walks(const BackwardConfiguration &configuration);
+
+  std::vector<Walker> walkers;
+  bool anyLearns = false;
+};
+
+} // namespace kiln::attention

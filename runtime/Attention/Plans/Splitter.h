@@ -1,0 +1,37 @@
+// Splitting each sequence's keys: attention_split.tile before the forward kernel, and
+// attention_merge.tile after it. All that they pass on lies in the workspace.
+#pragma once
+
+#include "runtime/Attention/Run/Launches.h"
+#include "runtime/Attention/Run/Limits.h"
+
+namespace kiln::attention {
+
+/// Immutable, so threads may share it.
+class Splitter {
+public:
+  /// Flat, so that it grows with each of the batch's extents. splits.tile says what each part is.
+  struct Room {
+    Tensor counter, table, partial, highest, total;
+  };
+
+  /// The two that go with a forward kernel of these constants.
+  static std::array<Module, 2> modules(kiln_splits splits, const nlohmann::json &forward);
+  static Module mergeModule(const nlohmann::json &forward);
+
+  Splitter(const Configuration &configuration, int64_t blockQ, Loader &loader);
+
+  Room carve(Workspace &workspace, int64_t batch, int64_t queries, int64_t heads) const;
+  void addAround(const Step &attend, Launches &launches, const Operands &problem,
+                 const Options &options, const Deal &deal, const Room &room) const;
+
+private:
+  /// How many partial results there is room for. Each is one head's, for one query.
+  int64_t partialRows(int64_t batch, int64_t queries, int64_t heads) const;
+
+  Step split, merge;
+  bool isInvariant;
+  int64_t workers, blockQ, width, mergeBlock, mergeColumns;
+};
+
+} // namespace kiln::attention
