@@ -9,6 +9,7 @@ from kiln import _native
 from kiln._attention.arguments import arguments_of
 from kiln._attention.forward import forward
 from kiln._attention.options import Options
+from kiln._torch.operators import Given
 
 __all__ = ["Dot", "Entry", "NotFp8Error", "entry_for", "fp8", "prune", "verify"]
 
@@ -49,14 +50,22 @@ def fp8(*, require: bool = False) -> list[Entry]:
 
 
 def entry_for(
-    q: Tensor, k: Tensor, v: Tensor, *, return_stats: bool = False, **options: Unpack[Options]
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    return_lse: bool = False,
+    return_stats: bool = False,
+    **options: Unpack[Options],
 ) -> Entry:
     """That of the forward kernel that `kiln.attention` runs for these, with no autograd."""
     reports = []
+
+    def describe(call: Given) -> None:
+        reports.append(_native.describe_kernel(call))
+
     given = arguments_of(q, k, v, options | {"dropout_seed": 0}, may_draw=False)
-    forward(
-        given, lambda whole: reports.append(_native.describe_kernel(whole)), False, return_stats
-    )
+    forward(given, describe, return_lse, return_stats)
     entry: Entry = json.loads(reports[0])
     return entry
 

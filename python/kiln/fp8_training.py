@@ -110,11 +110,8 @@ def backward(
     """d_qkv gets the dtype of `d_o`: float8_e4m3fn, or float8_e5m2 for the all-e5m2 recipe."""
     given = _arguments(qkv, cu_seqlens, scale, causal, dropout)
     given |= {name: getattr(saved, name) for name in ("o", "m", "z_inv", "d_scale_o", "philox")}
-    given |= {
-        "d_o": expect_tensor("d_o", d_o),
-        "d_scale_qkv": d_scale_qkv,
-        "d_scale_do": d_scale_do,
-    }
+    given["d_o"] = expect_tensor("d_o", d_o)
+    given |= {"d_scale_qkv": d_scale_qkv, "d_scale_do": d_scale_do}
     given |= {"q_scale_s": q_scale_s, "q_scale_dp": q_scale_dp, "q_scale_dqkv": q_scale_dqkv}
     d_qkv, numbers = _backward(given)
     return Backward(d_qkv, *numbers.unbind())

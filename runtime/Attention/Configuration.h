@@ -51,6 +51,7 @@ struct Configuration {
   kiln_splits splits;
   kiln_block_mask_kind blockMask;
   bool strided, foldsHeads, fewRows, isScalePositive, modsGather, hasStatistics, hasRemainder;
+  bool hasRoughWeights;
   bool narrows;           ///< Under `precision`.
   bool areResultsStrided; ///< Then these alone decide `strided` for the kernels that multiply.
   bool restoresShift;     ///< Those give the scores back what centring the keys took from them.

@@ -61,7 +61,10 @@ std::vector<Module> successorsOf(Module recorded) {
   if (constants["q_descale"] == "PerWideBlock" && constants.value("PAGE_SIZE", 0) == 0)
     addCentring(all);
   for (const Module &module : std::vector(all))
-    if (module.name == "attention_backward_queries" || module.name == "attention_backward_keys")
+    if (module.name == "attention_forward" && module.constants["T"] == "e4m3")
+      all.push_back(with(module, {{"EXACT_WEIGHTS", false}}));
+    else if (module.name == "attention_backward_queries" ||
+             module.name == "attention_backward_keys")
       all.insert(all.end(),
                  {GradientKernels::totalsModule(module), GradientKernels::twinForHugeRows(module)});
   return all;

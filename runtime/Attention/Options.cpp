@@ -164,6 +164,7 @@ void Options::configure() {
               .modsGather = mods_gather && (score_mod || mask_mod),
               .hasStatistics = has_statistics,
               .hasRemainder = has_remainder,
+              .hasRoughWeights = isInFp8() && without_lse && !has_statistics && dropout == 0,
               .narrows = narrows,
               .areResultsStrided = narrows && strided && !hasPlainResults,
               .isDelayed = isDelayed};

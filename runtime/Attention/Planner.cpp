@@ -121,7 +121,11 @@ Options plan(Values values, const Arguments &arguments, bool areResultsStrided) 
 } // namespace
 
 Options planForward(const kiln_plan_options &given, const Arguments &arguments) {
-  return plan(Values::of(given), arguments,
+  Values values = Values::of(given);
+  // An invariant call keeps its bits whether or not it asks for the lse.
+  values.without_lse |= !arguments.lse && (values.forbidden & KILN_CHOICE_WITHOUT_LSE) == 0 &&
+                        !values.batch_invariant && values.splits != KILN_SPLITS_INVARIANT;
+  return plan(values, arguments,
               given.strided || needStrided({arguments.out, arguments.remainder}));
 }
 

@@ -70,6 +70,8 @@ def test_forward(device, seed):
     oracle.check_lse(lse)
     if statistics:
         oracle.check_statistics(*statistics)
+    elif seed % 3 == 0:  # With no lse, the weights are codes.
+        oracle.check_out(kiln.attention(*inputs, **options))
 
 
 @seeds(cpu=range(3000, 3006), cuda=range(3000, 3040))

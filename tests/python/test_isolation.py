@@ -82,6 +82,8 @@ def test_forward(device, seed):
             q = q.to(torch.bfloat16)
         if kind.startswith("e4m3"):
             q, k, v = q.to(E4M3) if kind == "e4m3" else q, k.to(E4M3), v.to(E4M3)
+        if seed % 2 and not options.get("return_stats"):  # With no lse, fp8 has another kernel.
+            return [kiln.attention(q, k, v, **options)]
         out, *rows = kiln.attention(q, k, v, return_lse=True, **options)
         return out, *(x.mT[..., None] for x in rows)
 

@@ -1,7 +1,7 @@
 # Through libkiln.so, as a user's program reaches it.
 kiln_add_test_program(runtime-tests
   AttentionOptionsTest.cpp AttentionTest.cpp BackwardTest.cpp CachingTest.cpp Fp8Test.cpp
-  KernelTest.cpp ModsTest.cpp ServingTest.cpp TuningTest.cpp)
+  KernelTest.cpp ModsTest.cpp PlanForTest.cpp ServingTest.cpp TuningTest.cpp)
 target_link_libraries(runtime-tests PRIVATE Kiln::kiln kiln-image)
 # It uses the cache's `Kernel`, and the others the public one.
 set_source_files_properties(CachingTest.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
@@ -18,7 +18,8 @@ target_link_options(runtime-cuda-tests PRIVATE LINKER:--disable-new-dtags)
 gtest_discover_tests(runtime-cuda-tests DISCOVERY_MODE PRE_TEST)
 
 kiln_add_test_program(runtime-internal-tests
-  CompilerTest.cpp CudaHeaderTest.cpp HipHeaderTest.cpp OverlapTest.cpp ThreadPoolTest.cpp)
+  CompilerTest.cpp CudaHeaderTest.cpp HipHeaderTest.cpp OverlapTest.cpp PlannerTest.cpp
+  ThreadPoolTest.cpp)
 target_link_libraries(runtime-internal-tests PRIVATE kiln-runtime)
 gtest_discover_tests(runtime-internal-tests DISCOVERY_MODE PRE_TEST)
 

@@ -109,9 +109,7 @@ def _by_operator(given: Given, lse: bool, stats: bool) -> list[Tensor]:
         if given.get("min_seqlen_q"):
             given["unwritten"] = out.clone()
     if trains := is_recorded(given):
-        expect_differentiable(
-            tensors_of(given)
-        )  # torch.compile would disguise the operator's error.
+        expect_differentiable(tensors_of(given))  # torch.compile would hide the operator's error.
     flags = {"with_lse": lse or trains, "with_stats": stats, "trains": trains}
     result, *rest = attend(given | flags)
     if out is not None:

@@ -67,10 +67,8 @@ def _new_kept(given: Given) -> list[Tensor]:
     q, k, v, offsets = given["q"], given["k"], given["v"], given.get("cu_seqlens_q")
     batch = q.shape[0] if offsets is None else max(offsets.numel() - 1, 0)
     return [
-        *(
-            new_values(x, e4m3_beside(q), rotate)
-            for x, rotate in ((q, True), (k, True), (v, False))
-        ),
+        *(new_values(x, e4m3_beside(q), rotate=True) for x in (q, k)),
+        new_values(v, e4m3_beside(q), rotate=False),
         *(new_descale(x, batch, NARROW_BLOCK) for x in (q, k, v)),
         q.new_empty((batch, *k.shape[-2:]), dtype=torch.float32),
         new_rows(q).zero_() if given.get("min_seqlen_q") else new_rows(q),

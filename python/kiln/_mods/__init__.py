@@ -5,5 +5,5 @@ step with the dtype that PyTorch gives it (`dtypes`). That is all that a warm ca
 time that a list of steps is seen, it is written out (`writing`), each integer in 32 bits if its
 range allows (`ranges`). Under torch.compile the stand-ins pass for tensors (`disguise`).
 
-`expand` does all that for one call, with what its shapes say (`positions`) and any BlockMask (`flex`).
+`expand` does that for a call, with what its shapes say (`positions`) and any BlockMask (`flex`).
 """

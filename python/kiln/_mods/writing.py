@@ -24,7 +24,7 @@ _ON_ANY = {
     "abs": "abs({})",
     "where": "where({}, {}, {})",
 }
-# Any other function of reals is in kernels_src/aten.tile.
+# Any other function of reals is in kernels_src/lib/aten.tile.
 _ON_REALS = _ON_ANY | {"floor": "floor({})", "sqrt": "sqrt({})", "fma": "fma({}, {}, {})"}
 _ON_INTEGERS = _ON_ANY | {
     "floor_divide": "{} // {}",

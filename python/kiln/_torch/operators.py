@@ -33,7 +33,7 @@ _library = torch.library.Library("kiln", "FRAGMENT")
 
 
 def is_eager(given: Given) -> bool:
-    """Whether no compiler, tracer, mode, transform or autograd is at work, and tensors are plain."""
+    """Whether its tensors are plain, and no autograd, tracer, mode or transform is at work."""
     return not (
         is_dynamo_compiling()
         or _len_torch_dispatch_stack()
@@ -108,7 +108,7 @@ class Operator:
 
 
 class WritingOperator:
-    """kiln::`name`, which only has `run` write into the tensors that its argument "written" names."""
+    """kiln::`name`, in which `run` writes into the tensors that the argument "written" names."""
 
     def __init__(self, name: str, run: Run) -> None:
         self._name, self._run = name, run

@@ -8,6 +8,11 @@
 
 namespace kiln::attention {
 
+/// Whether the lse or `highest` may need back what centring the keys took from them.
+static bool shiftsRows(const Configuration &given) {
+  return given.narrows && !given.restoresShift && !given.hasRoughWeights;
+}
+
 static Module attendingModule(const Configuration &given) {
   nlohmann::json constants = given.constants();
   constants["OUT_T"] = spell(given.outDtype);
@@ -24,6 +29,8 @@ static Module attendingModule(const Configuration &given) {
                                                   : "None";
   constants["remainder"] = given.hasRemainder ? "Remainder" : "None";
   addBlockHook(constants, given, Listed::Keys);
+  if (given.hasRoughWeights)
+    constants["EXACT_WEIGHTS"] = false;
 
   // Such plans promise one another's bits, so none may have tiles of its own.
   const bool isInvariant =
@@ -39,7 +46,7 @@ std::vector<Module> ForwardPlan::modules(const Configuration &given) {
   const auto add = [&](const auto &more) { std::ranges::copy(more, std::back_inserter(modules)); };
   if (given.narrows)
     add(Narrower::modules(given.constants()));
-  if (given.narrows && !given.restoresShift)
+  if (shiftsRows(given))
     modules.push_back(RowShifter::module());
   if (given.blockMask == KILN_BLOCK_MASK_BUILT)
     modules.push_back(blockMaskBuilder(multiplying, Listed::Keys));
@@ -57,7 +64,7 @@ struct ForwardPlan::Kernels {
         workers(openDevice(given.device()).workers()) {
     if (given.narrows)
       narrower.emplace(loader);
-    if (given.narrows && !given.restoresShift)
+    if (shiftsRows(given))
       shifter.emplace(loader);
     if (given.blockMask == KILN_BLOCK_MASK_BUILT)
       maskBuilder.emplace(loader.next());
@@ -137,6 +144,8 @@ void ForwardPlan::takeResults(Operands &operands, const Shape &shape,
   const Tensor &out = operands.write("out", takeOutput("out", arguments.out, outs));
   if (isAnnounced("remainder", arguments.remainder, options.has_remainder, "has_remainder"))
     operands.write("remainder.lost", takeOutput("remainder", arguments.remainder, outs));
+  if (arguments.lse && options.without_lse)
+    refuse("lse: the plan's without_lse promises that there is none");
   operands.write("lse", arguments.lse ? takeOutput("lse", arguments.lse, rows)
                                       : nothing("lse", KILN_DTYPE_F32, options.device, 3));
   if (isAnnounced("highest", arguments.highest, options.has_statistics, "has_statistics"))

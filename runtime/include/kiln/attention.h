@@ -76,6 +76,7 @@ typedef enum kiln_choice {
   KILN_CHOICE_FEW_ROWS = 4,
   KILN_CHOICE_BLOCK_MASK = 8,
   KILN_CHOICE_LATENT = 16, ///< Reading only once the values that are the start of MLA's keys.
+  KILN_CHOICE_WITHOUT_LSE = 32,
 } kiln_choice;
 
 /// The value of one field of a mod's record.
@@ -153,6 +154,8 @@ typedef struct kiln_plan_options {
   bool has_narrowed;
   /// Makes any splits invariant. Without splits a sequence's bits are still its own.
   bool batch_invariant;
+  /// Promises that runs give no lse. In fp8, the weights are then made in a quicker, rougher way.
+  bool without_lse;
   bool trains; ///< Refuses at once whatever has no backward pass.
 
   // These guide kiln_plan_for. They change only speed and rounding.
@@ -201,7 +204,7 @@ typedef struct kiln_plan_arguments {
   const kiln_tensor *k;   ///< Hk must divide H.
   const kiln_tensor *v;   ///< As k, but Dv wide.
   const kiln_tensor *out; ///< As q, but Dv wide.
-  const kiln_tensor *lse; ///< Rows, or NULL under any plan: the natural log-sum-exp.
+  const kiln_tensor *lse; ///< Rows, or NULL: the natural log-sum-exp.
 
   const kiln_tensor *cu_seqlens_q;  ///< (B + 1): where each sequence starts, and the last ends.
   const kiln_tensor *cu_seqlens_k;  ///< (B + 1)

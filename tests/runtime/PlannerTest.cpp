@@ -1,0 +1,163 @@
+// What the planner chooses for a call. Nothing is compiled.
+#include <deque>
+#include <functional>
+
+#include <gtest/gtest.h>
+#include <kiln/kiln.hpp>
+
+#include "runtime/Attention/Planner.h"
+
+namespace kiln::attention {
+namespace {
+
+/// Of shapes alone.
+class Call {
+public:
+  Call(int64_t queries, int64_t keys, int64_t heads, int64_t kvHeads, int64_t width = 128) {
+    arguments.q = tensor({1, queries, heads, width});
+    arguments.k = arguments.v = tensor({1, keys, kvHeads, width});
+    arguments.lse = tensor({1, heads, queries}, KILN_DTYPE_F32);
+  }
+
+  Call &packed(int64_t sequences, int32_t longest = 0) {
+    const kiln_tensor &q = *arguments.q;
+    arguments.q = tensor({q.shape[1], q.shape[2], q.shape[3]});
+    arguments.cu_seqlens_q = tensor({sequences + 1}, KILN_DTYPE_I32);
+    options.max_seqlen_q = longest;
+    return *this;
+  }
+
+  Call &paged() { return with(&Arguments::block_table); }
+
+  /// A tensor whose shape the planner does not read.
+  Call &with(TensorPlace place) {
+    arguments.*place = tensor({1}, KILN_DTYPE_I32);
+    return *this;
+  }
+
+  Call &where(const std::function<void(Call &)> &change) { return change(*this), *this; }
+
+  kiln_tensor *tensor(std::initializer_list<int64_t> shape, kiln_dtype dtype = KILN_DTYPE_BF16) {
+    return &tensors->emplace_back(denseTensor(nullptr, dtype, {KILN_DEVICE_CUDA, 0}, shape));
+  }
+
+  /// The flags of all that is chosen.
+  uint32_t choices(uint32_t forbidden = 0) const {
+    kiln_plan_options given = options;
+    given.forbidden = forbidden;
+    const Options planned = planForward(given, arguments);
+    uint32_t flags = 0;
+    for (const auto &[flag, isChosen] :
+         {std::pair(KILN_CHOICE_FOLD_HEADS, planned.compiled.foldsHeads),
+          std::pair(KILN_CHOICE_SPLITS, planned.compiled.splits != KILN_SPLITS_NONE),
+          std::pair(KILN_CHOICE_FEW_ROWS, planned.compiled.fewRows),
+          std::pair(KILN_CHOICE_BLOCK_MASK, planned.compiled.blockMask == KILN_BLOCK_MASK_BUILT),
+          std::pair(KILN_CHOICE_LATENT, planned.isLatent),
+          std::pair(KILN_CHOICE_WITHOUT_LSE, planned.compiled.hasRoughWeights)})
+      flags |= isChosen ? flag : 0;
+    return flags;
+  }
+
+  kiln_plan_options options{};
+  Arguments arguments{};
+
+private:
+  std::shared_ptr<std::deque<kiln_tensor>> tensors = std::make_shared<std::deque<kiln_tensor>>();
+};
+
+constexpr uint32_t kFolds = KILN_CHOICE_FOLD_HEADS, kSplits = KILN_CHOICE_SPLITS;
+constexpr uint32_t kFew = KILN_CHOICE_FEW_ROWS, kDecodes = kFolds | kSplits | kFew;
+
+void gathers(Call &call) { call.options.mask_mod = "", call.options.mask_gathers = true; }
+void isInvariant(Call &call) { call.options.batch_invariant = true; }
+void narrows(Call &call) { call.options.precision = KILN_DTYPE_E4M3; }
+void lacksLse(Call &call) { call.arguments.lse = nullptr; }
+
+void hasOwnValues(Call &call) { call.arguments.v = call.tensor({1, 64, 1, 512}); }
+void hasLatentValues(Call &call) {
+  kiln_tensor *v = call.tensor({1, 64, 1, 576});
+  v->shape[3] = 512;
+  call.arguments.v = v;
+}
+
+struct Case {
+  const char *what;
+  Call call;
+  uint32_t expected;
+};
+
+std::vector<Case> cases() {
+  return {
+      {"a long prompt", Call(4096, 4096, 32, 8), 0},
+      {"one query", Call(1, 9, 4, 2), kFolds},
+      {"one query, and no group", Call(1, 9, 4, 4), 0},
+      {"a group that just fills a tile", Call(64, 9, 4, 2), kFolds},
+      {"a group that just overflows it", Call(65, 9, 4, 2), 0},
+      {"a query past one tile", Call(129, 9, 8, 2), kFolds},
+      {"a query past two", Call(257, 9, 8, 2), 0},
+      {"one packed sequence", Call(300, 9, 4, 2).packed(1), 0},
+      {"many short ones", Call(300, 9, 4, 2).packed(30), kFolds},
+      {"a mean that fills a tile", Call(1280, 9, 8, 2).packed(10), 0},
+      {"the same, if all are short", Call(1280, 9, 8, 2).packed(10, 200), kFolds},
+      {"the same, if one is long", Call(1280, 9, 8, 2).packed(10, 1200), 0},
+
+      {"keys that are not yet long", Call(1, 4096, 8, 8), 0},
+      {"long keys", Call(1, 8192, 8, 8), kSplits | kFew},
+      {"long keys, with statistics", Call(1, 8192, 8, 8).with(&Arguments::highest), 0},
+      {"a dense cache", Call(1, 100, 32, 8).with(&Arguments::seqused_k), kDecodes},
+      {"a draft on pages", Call(16, 16, 32, 8).paged(), kDecodes},
+      {"a longer draft", Call(17, 16, 32, 8).paged(), kFolds | kSplits},
+      {"a prompt on pages", Call(256, 16, 32, 8).paged(), 0},
+      {"a packed step of decoding", Call(64, 16, 32, 8).packed(64).paged(), kDecodes},
+      {"the same, with a hint of a prompt", Call(99, 16, 32, 8).packed(64, 36).paged(),
+       kFolds | kSplits},
+      {"a mixed batch", Call(8192, 16, 32, 8).packed(2).paged(), kFolds | kSplits},
+      {"an invariant prompt", Call(4096, 4096, 32, 8).where(isInvariant), kDecodes},
+
+      {"a mask that gathers", Call(256, 256, 4, 2).where(gathers), KILN_CHOICE_BLOCK_MASK},
+      {"the same, on few keys", Call(256, 255, 4, 2).where(gathers), 0},
+      {"the same, with lengths", Call(256, 256, 4, 2).where(gathers).with(&Arguments::seqused_k),
+       0},
+
+      {"MLA", Call(1, 64, 16, 1, 576).where(hasLatentValues), kDecodes | KILN_CHOICE_LATENT},
+      {"values of their own", Call(1, 64, 16, 1, 576).where(hasOwnValues), kFolds},
+
+      {"fp8", Call(512, 512, 4, 4).where(narrows), 0},
+      {"fp8 with no lse", Call(512, 512, 4, 4).where(narrows).where(lacksLse),
+       KILN_CHOICE_WITHOUT_LSE},
+      {"the same, but invariant",
+       Call(512, 512, 4, 4).where(narrows).where(lacksLse).where(isInvariant), kSplits | kFew},
+  };
+}
+
+TEST(Planner, ChoosesWhatSuitsEachCall) {
+  for (const auto &[what, call, expected] : cases())
+    EXPECT_EQ(call.choices(), expected) << what;
+}
+
+TEST(Planner, SomeCallMissesEachChoiceThatIsSwitchedOff) {
+  for (uint32_t choice = 1; choice <= KILN_CHOICE_WITHOUT_LSE; choice *= 2)
+    EXPECT_TRUE(std::ranges::any_of(cases(), [&](const Case &each) {
+      return (each.expected & ~each.call.choices(choice) & choice) != 0;
+    })) << choice;
+}
+
+TEST(Planner, KeepsWhatTheCallerHasChosen) {
+  Call call(4096, 4096, 4, 4);
+  call.options = {.fold_heads = true, .splits = KILN_SPLITS_BALANCED, .few_rows = true};
+  EXPECT_EQ(call.choices(), kDecodes);
+}
+
+TEST(Planner, NumbersAndLengthsChangeNothingThatIsCompiled) {
+  const auto compiled = [](int length, float number) {
+    Call call(length, int64_t{2} * length, 8, 8);
+    const kiln_window window{length, length, length};
+    call.options = {.scale = &number, .window = &window, .chunk = length, .softcap = number};
+    call.arguments.key_offset = length;
+    return planForward(call.options, call.arguments).compiled;
+  };
+  EXPECT_EQ(compiled(300, 0.5), compiled(1234, 50));
+}
+
+} // namespace
+} // namespace kiln::attention
