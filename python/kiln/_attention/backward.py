@@ -13,7 +13,7 @@ from kiln._attention.arguments import arguments_of
 from kiln._attention.forward import new_rows
 from kiln._attention.options import Options
 from kiln._mods.expand import learning
-from kiln._torch.operators import Given, Operator, Run, is_eager
+from kiln._torch.operators import Given, Operator, Run, eagerly
 from kiln._torch.tensors import expect_tensor, fill, present, tokens_first
 
 DIFFERENTIABLE = "q", "k", "v", "bias", "sinks"
@@ -83,8 +83,8 @@ def attention_backward(
         if name[0] not in names:
             raise ValueError(f"{name} is given, but {name[0]} is not wanted")
     places = {name: swapped(name, x) for name, x in own.items()}
-    if is_eager(given | places):
-        *found, terms = _backward(given | places, _native.differentiate)
+    if results := eagerly(_backward, given | places, _native.differentiate):
+        *found, terms = results
         increment_version([*places.values()])
     else:
         *found, terms = differentiate(given)

@@ -10,7 +10,7 @@ from kiln._attention.arguments import arguments_of
 from kiln._attention.autograd import attend, expect_differentiable
 from kiln._attention.forward import forward
 from kiln._attention.options import Options
-from kiln._torch.operators import Given, is_eager, is_recorded, tensors_of
+from kiln._torch.operators import Given, eagerly, is_recorded, tensors_of
 from kiln._torch.tensors import autocast, expect_tensor, fill
 
 flops.register()
@@ -90,12 +90,11 @@ def attention(
             options["qv"] = autocast(options["qv"])
     given = arguments_of(q, k, v, options, may_draw=True)
     given["out"] = out
-    if is_eager(given):
-        results = forward(given, _native.attend, bool(return_lse), bool(return_stats))
-        if out is not None:
-            increment_version(out)  # So that autograd notices if it had saved the old contents.
-    else:
-        results = _by_operator(given, bool(return_lse), bool(return_stats))
+    lse, stats = bool(return_lse), bool(return_stats)
+    if (results := eagerly(forward, given, _native.attend, lse, stats)) is None:
+        results = _by_operator(given, lse, stats)
+    elif out is not None:
+        increment_version(out)  # So that autograd notices if it had saved the old contents.
     return results[0] if len(results) == 1 else tuple(results)
 
 

@@ -2,11 +2,11 @@
 
 A kernel reads and writes memory by its address, where no tracer, mode or subclass can see it. So
 each function is the kernel of an operator. The dispatcher would double the host's time for a call,
-so one that it would simply pass on goes straight to that kernel: see `is_eager`.
+so one that it would simply pass on goes straight to that kernel: see `eagerly`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, is_grad_enabled
@@ -16,7 +16,8 @@ from torch._C import _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 from torch.compiler import is_compiling, is_dynamo_compiling
-from torch.overrides import has_torch_function_unary
+from torch.overrides import _get_current_function_mode_stack, has_torch_function_unary
+from torch.utils._device import DeviceContext
 
 from kiln import _native
 from kiln._nvrtc import configure_nvrtc
@@ -24,6 +25,7 @@ from kiln._torch.flop_counters import inform_counters
 from kiln._torch.packing import SCHEMA, pack, unpack
 from kiln._torch.tensors import expect_tensor
 
+R = TypeVar("R")
 Given = dict[str, Any]  # A call's arguments, by name.
 Run = Callable[[Given], None]  # Launches kernels on them.
 
@@ -32,16 +34,23 @@ is_jit_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-d
 _library = torch.library.Library("kiln", "FRAGMENT")
 
 
-def is_eager(given: Given) -> bool:
-    """Whether its tensors are plain, and no autograd, tracer, mode or transform is at work."""
-    return not (
+def eagerly(body: Callable[..., R], given: Given, *rest: Any) -> R | None:
+    """Calls `body` if tensors are plain, and no autograd, tracer, mode or transform is at work."""
+    if (
         is_dynamo_compiling()
         or _len_torch_dispatch_stack()
-        or has_torch_function_unary(given)  # It is so under any mode.
         or is_jit_tracing()
         or is_transformed()
         or forward_ad._current_level >= 0
-    ) and _native.are_plain(given, is_grad_enabled())
+    ):
+        return None
+    if not has_torch_function_unary(given):  # Any object has, under a mode.
+        return body(given, *rest) if _native.are_plain(given, is_grad_enabled()) else None
+    # `torch.set_default_device` is a mode too, but has no use for Kiln's calls.
+    if any(type(mode) is not DeviceContext for mode in _get_current_function_mode_stack()):
+        return None
+    with torch._C.DisableTorchFunction():
+        return eagerly(body, given, *rest)
 
 
 def is_recorded(given: Given) -> bool:
@@ -79,8 +88,8 @@ class Operator:
         torch.library.register_vmap(self.overload, self._each_in_turn, lib=_library)
 
     def __call__(self, given: Given) -> Sequence[Tensor]:
-        if is_eager(given):
-            return self._body(given, self._run)
+        if (results := eagerly(self._body, given, self._run)) is not None:
+            return results
         _expect_dense(given)
         if is_compiling() or is_jit_tracing():
             return self.overload(*pack(given))  # type: ignore[no-any-return]
@@ -120,15 +129,18 @@ class WritingOperator:
         )
 
     def __call__(self, given: Given) -> None:
-        if is_eager(given):
-            self._run(given)
-            return increment_version([given[name] for name in given["written"]])
+        if (written := eagerly(self._write, given)) is not None:
+            return increment_version(written)
         if is_jit_tracing():
             raise NotImplementedError(f"torch.jit.trace would drop what kiln::{self._name} writes")
         _expect_dense(given)
         refuse_gradients(given)
         self.overload([given.pop(name) for name in given["written"]], *pack(given))
         return None
+
+    def _write(self, given: Given) -> list[Tensor]:
+        self._run(given)
+        return [given[name] for name in given["written"]]
 
     def _on_autograd(self, written: list[Tensor], *packed: Any) -> None:
         _refuse_tangents(given := self._unpack(written, *packed))
