@@ -7,7 +7,8 @@ find_package(nanobind CONFIG REQUIRED)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/kiln)
 
 nanobind_add_module(kiln-python STABLE_ABI NB_SUPPRESS_WARNINGS
-  Attention.cpp Call.cpp Fp8.cpp Kernels.cpp Native.cpp Request.cpp Serving.cpp Tensors.cpp)
+  Attention.cpp Call.cpp Fp8.cpp Kernels.cpp Native.cpp Request.cpp Serving.cpp Tensors.cpp
+  Warm.cpp)
 target_link_libraries(kiln-python PRIVATE Kiln::kiln ${fmt_target})
 kiln_compile_by_folder(kiln-python)
 # One file name whatever the ABI: pip may build in this tree too, and must leave no stale twin.

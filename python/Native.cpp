@@ -106,4 +106,5 @@ NB_MODULE(_native, module) {
   defineServing(module);
   defineFp8(module);
   defineKernels(module);
+  defineWarm(module);
 }

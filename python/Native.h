@@ -94,5 +94,6 @@ void defineAttention(nb::module_ &module);
 void defineServing(nb::module_ &module);
 void defineFp8(nb::module_ &module);
 void defineKernels(nb::module_ &module);
+void defineWarm(nb::module_ &module);
 
 } // namespace kiln

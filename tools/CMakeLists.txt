@@ -1,9 +1,10 @@
-add_executable(kiln-command
-  Cache.cpp Compile.cpp Elements.cpp Execution.cpp GradientReference.cpp Info.cpp Main.cpp
-  Problem.cpp Reference.cpp Report.cpp Stage.cpp
+add_executable(kiln-command Main.cpp
+  Commands/Cache.cpp Commands/Compile.cpp Commands/Info.cpp Commands/Warm.cpp
   Dense/Backward.cpp Dense/Forward.cpp Dense/Run.cpp Dense/Tune.cpp
   Fmha/Case.cpp Fmha/Command.cpp Fmha/Flags.cpp Fmha/Operands.cpp Fmha/Verdict.cpp
-  Warm/Command.cpp Warm/Config.cpp Warm/Model.cpp Warm/Variants.cpp)
+  Harness/Arena.cpp Harness/Execution.cpp Harness/Problem.cpp
+  Reference/Forward.cpp Reference/Gradients.cpp
+  Support/Elements.cpp Support/Report.cpp)
 find_package(Threads REQUIRED)
 target_link_libraries(kiln-command PRIVATE
   Kiln::kiln CLI11::CLI11 ${fmt_target} nlohmann_json::nlohmann_json Threads::Threads)

@@ -4,9 +4,12 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <vector>
+
+#include <kiln/kiln.h>
 
 namespace kiln::tool {
 
@@ -54,9 +57,14 @@ struct WarmOptions {
   std::optional<int> jobs;
 
   // These are for a model.
-  std::optional<std::string> dtype, kvDtype;
+  std::optional<std::string> dtype, kvDtype, queryDtype, angleDtype;
   std::vector<int> pageSizes{16};
-  bool batchInvariant = false;
+  std::vector<kiln_layout> queryLayouts, keyLayouts;
+  std::vector<kiln_rotary> rotaries{KILN_ROTARY_HALVES, KILN_ROTARY_INTERLEAVED};
+  int maxSequences = 0, maxTokens = 0, maxKeys = 0;
+  bool batchInvariant = false, skipsUnsplit = false;
+
+  std::set<std::string> modelFlags; ///< The names of those above that were given.
 };
 
 struct ShowOptions {

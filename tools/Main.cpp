@@ -83,6 +83,61 @@ void addCompileFlags(CLI::App &command, CompileOptions &options) {
       ->type_name("JSON");
 }
 
+/// One that may be repeated, and takes the names of values.
+template <typename Value>
+void addListFlag(CLI::App &command, const char *name, std::vector<Value> &list,
+                 const std::map<std::string, Value> &values, const char *purpose) {
+  const auto take = [&list, values](const std::vector<std::string> &words) {
+    list.clear();
+    for (const std::string &word : words)
+      list.push_back(values.at(word));
+  };
+  command.add_option_function<std::vector<std::string>>(name, take, purpose)
+      ->check(CLI::IsMember(values))
+      ->allow_extra_args(false);
+}
+
+void addEngineFlags(CLI::App &command, WarmOptions &options) {
+  const auto wideFloats = CLI::IsMember({"f16", "bf16", "f32"});
+  command.add_option("--dtype", options.dtype, "In place of the model's")->check(wideFloats);
+  command.add_option("--kv-dtype", options.kvDtype, "Of an fp8 cache")
+      ->check(CLI::IsMember({"e4m3", "e5m2"}));
+  command
+      .add_option("--query-dtype", options.queryDtype,
+                  "By default the model's, and with a cache of e4m3 that too")
+      ->check(CLI::IsMember({"e4m3", "f16", "bf16", "f32"}));
+  command.add_option("--page-size", options.pageSizes, "May be repeated")
+      ->check(atLeast(1))
+      ->allow_extra_args(false)
+      ->capture_default_str();
+  addListFlag(command, "--query-layout", options.queryLayouts,
+              {{"dense", KILN_LAYOUT_DENSE}, {"packed", KILN_LAYOUT_PACKED}},
+              "May be repeated; by default both");
+  addListFlag(command, "--key-layout", options.keyLayouts,
+              {{"dense", KILN_LAYOUT_DENSE},
+               {"packed", KILN_LAYOUT_PACKED},
+               {"block_table", KILN_LAYOUT_BLOCK_TABLE},
+               {"page_list", KILN_LAYOUT_PAGE_LIST}},
+              "May be repeated; by default all but dense");
+  addListFlag(command, "--rotary", options.rotaries,
+              {{"none", KILN_ROTARY_NONE},
+               {"halves", KILN_ROTARY_HALVES},
+               {"interleaved", KILN_ROTARY_INTERLEAVED}},
+              "How Kiln turns keys and queries; by default in either way");
+  command
+      .add_option("--angle-dtype", options.angleDtype,
+                  "Of cos and sin; by default f32 and the model's")
+      ->check(wideFloats);
+  command.add_option("--max-sequences", options.maxSequences, "In a call")->check(atLeast(1));
+  command.add_option("--max-tokens", options.maxTokens, "Queries in a call")->check(atLeast(1));
+  command.add_option("--max-keys", options.maxKeys, "In a sequence")->check(atLeast(1));
+  command.add_flag("--batch-invariant", options.batchInvariant, "For that mode instead");
+  command.add_flag("--no-unsplit", options.skipsUnsplit, "No call has split=False");
+  for (CLI::Option *flag : command.get_options())
+    flag->each(
+        [&options, flag](const std::string &) { options.modelFlags.insert(flag->get_name()); });
+}
+
 void addWarmFlags(CLI::App &command, WarmOptions &options) {
   command.add_option("source", options.sources, "A model's config.json or its folder, or a cache")
       ->required();
@@ -91,15 +146,7 @@ void addWarmFlags(CLI::App &command, WarmOptions &options) {
       ->allow_extra_args(false);
   command.add_option("--out", options.bundle, "The bundle's folder, which is added to")->required();
   addJobsFlag(command, options.jobs);
-  command.add_option("--dtype", options.dtype, "In place of the model's")
-      ->check(CLI::IsMember({"f16", "bf16", "f32"}));
-  command.add_option("--kv-dtype", options.kvDtype, "Of an fp8 cache")
-      ->check(CLI::IsMember({"e4m3", "e5m2"}));
-  command.add_option("--page-size", options.pageSizes, "May be repeated")
-      ->check(atLeast(1))
-      ->allow_extra_args(false)
-      ->capture_default_str();
-  command.add_flag("--batch-invariant", options.batchInvariant, "For that mode instead");
+  addEngineFlags(*command.add_option_group("For a model"), options);
 }
 
 int dispatch(int argc, char **argv) {

@@ -1,4 +1,5 @@
-// One layer's use of Kiln. Everything is planned and allocated at the start, for the largest batch.
+// One layer's use of Kiln. Everything is compiled and allocated at the start, for the largest
+// batch. Each step is then planned from its own tensors.
 #pragma once
 
 #include <functional>
@@ -36,6 +37,19 @@ struct Array {
 
 class Layer {
 public:
+  /// Compiles and loads every kernel that a layer may need.
+  static void warm(kiln_device device) {
+    kiln::warm(kAttention, {.heads = kHeads, .kv_heads = kKvHeads},
+               {.device = device,
+                .query_layouts = KILN_FLAG(KILN_LAYOUT_PACKED),
+                .key_layouts = KILN_FLAG(KILN_LAYOUT_BLOCK_TABLE),
+                .page_sizes = &kPageSize,
+                .page_size_count = 1,
+                .max_sequences = kMaxBatch,
+                .max_tokens = kMaxTokens,
+                .max_keys = kMaxLength});
+  }
+
   explicit Layer(kiln_device device) : device(device) {}
 
   /// Copies a step's tokens and tables to the device, and returns how many tokens it has. The
@@ -78,15 +92,7 @@ public:
                 .batch_indices = &owners,
                 .block_table = &table.tensor},
                launch);
-    (tokens <= kMaxBatch ? decode : mixed)
-        .run({.q = &queries,
-              .k = &kCache.tensor,
-              .v = &vCache.tensor,
-              .out = &results,
-              .cu_seqlens_q = &offsets.tensor,
-              .seqused_k = &lengths.tensor,
-              .block_table = &table.tensor},
-             launch);
+    plan(rows, queries, results).run(arguments(queries, results), launch);
   }
 
   /// Waits, and gives the output, as (token, head, column).
@@ -97,18 +103,34 @@ public:
   }
 
 private:
-  kiln::Plan plan(bool fewRows) const {
-    return kiln::Plan({.device = device,
-                       .dtype = KILN_DTYPE_BF16,
-                       .head_dim = kHeadDim,
-                       .causal = true,
-                       .query_layout = KILN_LAYOUT_PACKED,
-                       .key_layout = KILN_LAYOUT_BLOCK_TABLE,
-                       .page_size = kPageSize,
-                       .fold_heads = true,
-                       .has_seqused_k = true,
-                       .splits = KILN_SPLITS_BALANCED,
-                       .few_rows = fewRows});
+  static constexpr kiln_plan_options kAttention{
+      .dtype = KILN_DTYPE_BF16, .head_dim = kHeadDim, .causal = true};
+
+  kiln_plan_arguments arguments(const kiln_tensor &queries, const kiln_tensor &results) const {
+    return {.q = &queries,
+            .k = &kCache.tensor,
+            .v = &vCache.tensor,
+            .out = &results,
+            .cu_seqlens_q = &offsets.tensor,
+            .seqused_k = &lengths.tensor,
+            .block_table = &table.tensor};
+  }
+
+  /// No sequence has more than `longest` queries, which the tensors' shapes cannot say.
+  kiln::Plan plan(int longest, const kiln_tensor &queries, const kiln_tensor &results) const {
+    kiln_plan_options options = kAttention;
+    options.max_seqlen_q = longest;
+    return {options, arguments(queries, results)};
+  }
+
+  /// Enough for the largest batch, whichever plan it gets.
+  size_t workspaceBytes() const {
+    size_t most = 0;
+    for (int longest = 1; longest <= kMaxTokens; ++longest) {
+      const kiln::Plan each = plan(longest, q.tensor, out.tensor);
+      most = std::max(most, each.workspaceBytes(kMaxBatch, kMaxTokens, kHeads));
+    }
+    return most;
   }
 
   void project(int token, int sequence, int request, int position) {
@@ -124,11 +146,8 @@ private:
   }
 
   kiln_device device;
-  kiln::Plan decode = plan(true), mixed = plan(false);
   kiln::AppendPlan append{
       {.device = device, .dtype = KILN_DTYPE_BF16, .cache_layout = KILN_LAYOUT_BLOCK_TABLE}};
-  kiln::Buffer workspace{device, std::max(decode.workspaceBytes(kMaxBatch, kMaxTokens, kHeads),
-                                          mixed.workspaceBytes(kMaxBatch, kMaxTokens, kHeads))};
 
   Array<Bf16> q{device, KILN_DTYPE_BF16, {kMaxTokens, kHeads, kHeadDim}};
   Array<Bf16> out{device, KILN_DTYPE_BF16, {kMaxTokens, kHeads, kHeadDim}};
@@ -141,6 +160,7 @@ private:
   Array<int32_t> offsets{device, KILN_DTYPE_I32, {kMaxBatch + 1}};
   Array<int32_t> lengths{device, KILN_DTYPE_I32, {kMaxBatch}};
   Array<int32_t> table{device, KILN_DTYPE_I32, {kMaxBatch, kMaxPages}};
+  kiln::Buffer workspace{device, workspaceBytes()};
 };
 
 } // namespace serve

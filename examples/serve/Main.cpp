@@ -39,6 +39,8 @@ bool serve(int steps) {
     gpu.emplace(device.index);
   void *stream = gpu ? gpu->stream : nullptr;
 
+  Layer::warm(device);
+  kiln_freeze_planning(true); // From here on, a kernel that is missing is an error and no stall.
   Layer layer(device);
   std::function<void()> decode = [&] { layer.enqueue(kMaxBatch, stream); };
   if (gpu)

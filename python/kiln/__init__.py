@@ -31,6 +31,7 @@ __all__ = [
     "rotary",
     "scaled_dot_product_attention",
     "tune",
+    "warm",
 ]
 __version__ = _native.VERSION
 
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from kiln._mods.expand import TraceError
     from kiln._quantize import Quantized, amax, quantize
     from kiln._tune import tune
+    from kiln._warm import warm
     from kiln.sdpa import scaled_dot_product_attention
 else:
     # These import PyTorch, which takes seconds and starts threads, so they wait until first used.
@@ -61,6 +63,7 @@ else:
         "TraceError": "kiln._mods.expand",
         "scaled_dot_product_attention": "kiln.sdpa",
         "tune": "kiln._tune",
+        "warm": "kiln._warm",
     }
 
     def __getattr__(name: str) -> object:

@@ -1,9 +1,10 @@
 // <kiln/serving.h>
 #include "runtime/Api/Boundary.h"
-#include "runtime/Attention/Migration.h"
 #include "runtime/Attention/Plans/Append.h"
 #include "runtime/Attention/Plans/Forward.h"
 #include "runtime/Attention/Plans/Merge.h"
+#include "runtime/Warm/Model.h"
+#include "runtime/Warm/Warm.h"
 
 struct kiln_append_plan : kiln::attention::AppendPlan {
   using AppendPlan::AppendPlan;
@@ -15,6 +16,51 @@ struct kiln_merge_plan : kiln::attention::MergePlan {
 
 using namespace kiln;
 using Json = nlohmann::json;
+
+namespace {
+
+template <typename T>
+std::span<const T> listed(const T *first, size_t count, const char *name) {
+  return {count == 0 ? first : nonNull(first, name), count};
+}
+
+warm::Needs needsOf(const kiln_engine &given) {
+  warm::Engine engine{given};
+  for (const int32_t size : listed(given.page_sizes, given.page_size_count, "page_sizes"))
+    engine.pageSizes.push_back(size);
+  std::vector<warm::Layer> layers;
+  if (given.config)
+    layers = warm::readModel(given.config, given.config_name ? given.config_name : "config",
+                             given.config_dtype);
+  else if (given.layer_count == 0)
+    refuse("layers: there are none, and no config");
+  for (const kiln_layer *each : listed(given.layers, given.layer_count, "layers")) {
+    const kiln_layer layer = sized(each, "layers");
+    layers.push_back({attention::Values::of(sized(layer.options, "a layer's options")), layer.heads,
+                      layer.kv_heads, layer.key_layouts});
+  }
+  return warm::findNeeds(layers, engine);
+}
+
+attention::Module moduleOf(Json variant) {
+  if (!variant.is_object() || !variant["module"].is_string() || !variant["constants"].is_object())
+    refuse(R"(variant: expected a "module" and its "constants")");
+  const Json sources = variant.value("sources", Json::object());
+  if (!sources.is_object() || !std::ranges::all_of(sources, std::mem_fn(&Json::is_string)))
+    refuse(R"(variant: its "sources" must be an object of texts)");
+  return {variant["module"], variant["constants"], sources};
+}
+
+std::vector<attention::Module> modulesOf(const char *variants) {
+  const Json list = Json::parse(variants ? variants : "[]", nullptr, /*allow_exceptions=*/false);
+  if (!list.is_array())
+    refuse("variants: expected a JSON list");
+  std::vector<attention::Module> modules;
+  std::ranges::transform(list, std::back_inserter(modules), moduleOf);
+  return modules;
+}
+
+} // namespace
 
 kiln_status kiln_append_plan_create(const kiln_append_options *options, kiln_append_plan **plan) {
   return create(plan, "plan", [&] { return new kiln_append_plan(sized(options, "options")); });
@@ -60,19 +106,36 @@ kiln_status kiln_plan_variants(const kiln_plan_options *options, char **json) {
   });
 }
 
+kiln_status kiln_engine_variants(const kiln_engine *engine, char **json) {
+  return create(json, "json",
+                [&] { return newString(needsOf(sized(engine, "engine")).modules()); });
+}
+
+kiln_status kiln_warm(const kiln_engine *engine, const kiln_warm_options *given) {
+  return guard([&] {
+    const kiln_warm_options options = given ? sized(given, "options") : kiln_warm_options{};
+    if (!options.bundle) {
+      if (options.target || options.variants)
+        refuse("{}: it needs a bundle", options.target ? "target" : "variants");
+      const kiln_engine described = sized(engine, "engine");
+      return warm::load(needsOf(described), described.device, options);
+    }
+    const Target target = targetNamed(nonNull(options.target, "target"), "target");
+    std::vector modules = modulesOf(options.variants);
+    if (engine || !options.variants) {
+      kiln_engine described = sized(engine, "engine");
+      described.device = {target.deviceType, 0};
+      std::ranges::copy(needsOf(described).modules(), std::back_inserter(modules));
+    }
+    warm::fillBundle(modules, target.name, options);
+  });
+}
+
 kiln_status kiln_bundle_add(const char *folder, const char *variant, const char *target,
                             kiln_image **image) {
   return create(image, "image", [&] {
-    Json given = parseObject(nonNull(variant, "variant"), "variant");
-    if (!given["module"].is_string() || !given["constants"].is_object())
-      refuse(R"(variant: expected a "module" and its "constants")");
-    const Json sources = given.value("sources", Json::object());
-    if (!sources.is_object() || !std::ranges::all_of(sources, std::mem_fn(&Json::is_string)))
-      refuse(R"(variant: its "sources" must be an object of texts)");
+    const attention::Module module = moduleOf(parseObject(nonNull(variant, "variant"), "variant"));
     const std::string_view name = targetNamed(nonNull(target, "target"), "target").name;
-    std::vector<kiln_image> added;
-    for (const auto &each : attention::successorsOf({given["module"], given["constants"], sources}))
-      added.push_back(attention::addModuleToBundle(each, name, nonNull(folder, "folder")));
-    return new kiln_image(added.front());
+    return new kiln_image(warm::addWithSuccessors(module, name, nonNull(folder, "folder")));
   });
 }

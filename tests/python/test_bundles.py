@@ -39,6 +39,9 @@ LATENT = {
     "use_sliding_window": False,
     "torch_dtype": "bfloat16",
 }
+# As few kernels as show a config's layers.
+FEW = "--query-layout=packed", "--no-unsplit", "--rotary=none", "--max-tokens=1"
+PROMPTS = *FEW, "--key-layout=packed"
 
 SERVE = """
     import kiln, pytest, torch
@@ -62,11 +65,19 @@ SERVE = """
 
     del layout["cu_seqlens_q"]
     for count in 1, 100, 300:
-        kiln.attention(draw("cpu", count, 0)[0], *caches, causal=True, **layout)
+        for split in None, False:
+            q, packing = draw("cpu", count, 0)[0], {"cu_seqlens_q": offsets([count] * 2, "cpu")}
+            kiln.attention(q, *caches, causal=True, split=split, **layout)
+            kiln.attention(q.flatten(0, 1), *caches, causal=True, split=split, **layout, **packing)
         inputs, packing = draw_packed("cpu", [count] * 2, [count] * 2)
         kiln.attention(*inputs, causal=True, **packing)
-    _, k, v = draw("cpu", 0, 1)
-    kiln.append(k, v, *caches, integers(0, "cpu"), block_table=layout["block_table"])
+    q, k, v = draw("cpu", 1, 1)
+    places = {"positions": integers(0, "cpu"), "block_table": layout["block_table"]}
+    kiln.append(k, v, *caches, **places)
+    for dtype in torch.float32, torch.bfloat16:
+        cos, sin = normal(2, 16, 32, device="cpu", dtype=dtype)
+        kiln.append(k, v, *caches, **places, cos=cos, sin=sin)
+        kiln.rotary(q, cos, sin, places["positions"])
     assert kiln.compile_count() == 0
 
     with pytest.raises(kiln.ColdError, match="has no intact attention_forward .* kiln warm CACHE"):
@@ -94,9 +105,9 @@ def test_a_bundle_serves_with_no_compiler_and_no_writing(tmp_path):
 
 
 def test_a_nested_config(tmp_path):
-    kernels = warm(
-        saved(tmp_path, NESTED) / "config.json", tmp_path / "bundle", "--batch-invariant"
-    )
+    file = saved(tmp_path, NESTED) / "config.json"
+    kernels = warm(file, tmp_path / "bundle", "--batch-invariant", *PROMPTS)
+    assert all(x["INVARIANT"] for x in kernels)
     assert {(x["T"], x["HEAD_DIM"], x["FOLD_HEADS"], *x["score"]) for x in kernels} == {
         ("f16", 256, False, "Softcap")
     }
@@ -105,14 +116,14 @@ def test_a_nested_config(tmp_path):
 
 def test_multi_query_outranks_a_count_of_kv_heads(tmp_path):
     falcon = {"hidden_size": 256, "num_attention_heads": 4, "num_kv_heads": 4, "multi_query": True}
-    kernels = warm(saved(tmp_path, falcon), tmp_path / "bundle", "--dtype", "bf16")
+    kernels = warm(saved(tmp_path, falcon), tmp_path / "bundle", "--dtype", "bf16", *PROMPTS)
     assert any(x["FOLD_HEADS"] for x in kernels)
 
 
 def kinds_of_layers(tmp_path, config):
     """(head size, has a window, has sinks) of each."""
     config |= {"dtype": "bfloat16"}
-    kernels = warm(saved(tmp_path, config), tmp_path / "bundle", "--batch-invariant")
+    kernels = warm(saved(tmp_path, config), tmp_path / "bundle", *PROMPTS)
     return {(x["HEAD_DIM"], "WindowLeft" in x["visible"], x["sinks"] == "Sinks") for x in kernels}
 
 
@@ -130,20 +141,30 @@ def test_each_layer_of_a_config_as_transformers_saves_it(tmp_path, model_type, n
 
 
 def test_a_second_set_of_sizes(tmp_path):
-    sizes = {"global_head_dim": 96, "swa_head_dim": 32, "layer_types": ["sliding_attention"]}
+    sizes = {"global_head_dim": 96, "swa_head_dim": 32, "sliding_window": 8}
     assert kinds_of_layers(tmp_path, LLAMA | sizes) == {(96, False, False), (32, True, False)}
 
 
-def test_layers_of_an_unknown_type_are_named(tmp_path):
+def test_only_the_types_of_layer_that_a_model_has(tmp_path):
+    config = LLAMA | {"sliding_window": 8, "layer_types": ["conv", "sliding_attention"]}
+    assert kinds_of_layers(tmp_path, config) == {(64, True, False)}
+
+
+def test_what_cannot_be_worked_out_is_named(tmp_path):
     config = LLAMA | {"layer_types": ["conv", "novel", "full_attention", "novel"]}
-    command = [sys.executable, "-m", "kiln", "warm", saved(tmp_path, config), "--batch-invariant"]
+    config |= {"vision_config": NESTED["vision_config"], "is_encoder_decoder": True}
+    config |= {"architectures": ["BertModel", "LlamaForCausalLM"]}
+    command = [sys.executable, "-m", "kiln", "warm", saved(tmp_path, config), *PROMPTS]
     command += ["--target", "cpu", "--out", tmp_path / "bundle"]
     child = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "the layers 1, 3 are of the type novel" in child.stderr
+    warnings = [line for line in child.stderr.splitlines() if "are not known" in line]
+    parts = "layers 1, 3 are of the type novel", "vision_config", "is_encoder_decoder", "BertModel"
+    assert all(part in line for part, line in zip(parts, warnings, strict=True))
 
 
 def test_an_mla_config_for_a_gpu_that_is_not_there(tmp_path):
-    kernels = warm(saved(tmp_path, LATENT), tmp_path / "bundle", "--page-size", 64, target="sm_90a")
+    flags = *PROMPTS, "--key-layout=block_table", "--page-size=64"
+    kernels = warm(saved(tmp_path, LATENT), tmp_path / "bundle", *flags, target="sm_90a")
     sizes = {(x["HEAD_DIM"], x["VALUE_DIM"], x["qv"], x["PAGE_SIZE"]) for x in kernels}
     assert sizes == {(64, 512, "ValueQueries", 64), (192, 128, "None", 0)}
     assert {tuple(x["visible"]) for x in kernels} == {("causal",), ()}
@@ -164,3 +185,13 @@ def test_a_config_that_falls_short(tmp_path, config, complaint):
     with pytest.raises(AssertionError, match=f"config.json: {complaint}"):
         warm(saved(tmp_path, config), tmp_path / "bundle")
     assert not (tmp_path / "bundle").exists()
+
+
+@pytest.mark.parametrize("model_type", ["llama", "qwen3_next"])
+def test_a_model_is_served_in_16_bits_and_in_fp8(tmp_path, model_type):
+    """A sample of bundle_sweep.py."""
+    pytest.importorskip("transformers")
+    from bundle_sweep import examine  # noqa: PLC0415
+
+    kinds, _, calls = examine(model_type, tmp_path)
+    assert calls == 36 * kinds > 0

@@ -19,6 +19,7 @@ GIVEN = {
     "README.md": "",
     "compat.md": "",
     "variants.md": "import kiln, torch",
+    "embedding.md": "import kiln, torch",
     "python.md": f"""
         import os, torch
         os.chdir({str(ROOT)!r})

@@ -18,14 +18,22 @@ static double boundOf(const GradientRow &exact, kiln_dtype dtype) {
 
 Backward::Backward(Forward &forward)
     : forward(forward), p(forward.problem), incoming(forward.draw(p.valueDim, 4)),
-      outGradient(forward.place(incoming, forward.shape.queries, p.heads, p.valueDim)),
+      outGradient(forward.allocate(forward.shape.queries, p.heads, p.valueDim)),
       qGradient(forward.allocate(forward.shape.queries, p.heads, p.headDim)),
       kGradient(forward.allocate(forward.shape.keys, p.kvHeads, p.headDim)),
       vGradient(forward.allocate(forward.shape.keys, p.kvHeads, p.valueDim)) {
+  forward.fill(outGradient, incoming);
   if (p.batch() > 0 && p.heads > 0)
     sample(0, 0);
   if (p.batch() * p.kvHeads > 1 && p.heads > 0)
     sample(p.batch() - 1, p.kvHeads - 1);
+}
+
+kiln_backward_arguments Backward::arguments() const {
+  return {.out_gradient = &outGradient.tensor,
+          .q_gradient = &qGradient.tensor,
+          .k_gradient = &kGradient.tensor,
+          .v_gradient = &vGradient.tensor};
 }
 
 void Backward::sample(int64_t batch, int64_t kvHead) {
@@ -50,15 +58,15 @@ void Backward::sample(int64_t batch, int64_t kvHead) {
 }
 
 double Backward::check() {
-  const Stage &stage = forward.stage;
-  plan.emplace(PlanOptions(p, {.dtype = forward.dtype}, stage.device).options);
-  workspace.emplace(stage.device, plan->workspaceBytes(p.batch(), forward.shape.queries, p.heads));
+  const Arena &arena = forward.arena;
+  plan.emplace(StatedOptions(p), kiln_backward_options{}, forward.arguments(), arguments());
+  workspace.emplace(arena.device, plan->workspaceBytes(forward.arguments(), arguments()));
   const auto gradients = {&qGradient, &kGradient, &vGradient};
   for (const Twin *gradient : gradients)
-    stage.poison(*gradient);
+    arena.poison(*gradient);
   run(1);
   for (const Twin *gradient : gradients) {
-    stage.download(*gradient, "a gradient");
+    arena.download(*gradient, "a gradient");
     if (countNonFinite(gradient->bytes(), forward.dtype) != 0)
       return INFINITY;
   }
@@ -74,12 +82,8 @@ double Backward::check() {
 }
 
 double Backward::run(int runs) const {
-  return timeRuns(forward.stage.device, runs, [&] {
-    plan->run(forward.arguments(),
-              {.out_gradient = &outGradient.tensor,
-               .q_gradient = &qGradient.tensor,
-               .k_gradient = &kGradient.tensor,
-               .v_gradient = &vGradient.tensor},
+  return timeRuns(forward.arena.device, runs, [&] {
+    plan->run(forward.arguments(), arguments(),
               {.workspace = workspace->data(), .workspace_bytes = workspace->size()});
   });
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tools/Dense/Forward.h"
-#include "tools/GradientReference.h"
+#include "tools/Reference/Gradients.h"
 
 namespace kiln::tool::dense {
 
@@ -26,6 +26,7 @@ private:
     GradientRow exact;
   };
 
+  kiln_backward_arguments arguments() const;
   void sample(int64_t batch, int64_t kvHead);
 
   Forward &forward;

@@ -40,15 +40,18 @@ double roundoffOf(kiln_dtype dtype) {
 
 Forward::Forward(const CallOptions &options, Shape shape, kiln_device device)
     : shape(shape), problem(describe(options, shape)), dtype(dtypeNamed(options.dtype)),
-      stage(device), workspace(device),
-      // First, so that the library refuses bad sizes before anything is drawn in them.
-      execution(std::in_place, problem, kiln_plan_options{.dtype = dtype}, workspace),
-      inputs{draw(problem.headDim, 1), draw(problem.headDim, 2), draw(problem.valueDim, 3)},
-      q(place(inputs.q, shape.queries, problem.heads, problem.headDim)),
-      k(place(inputs.k, shape.keys, problem.kvHeads, problem.headDim)),
-      v(place(inputs.v, shape.keys, problem.kvHeads, problem.valueDim)),
+      arena(device), workspace(device), q(allocate(shape.queries, problem.heads, problem.headDim)),
+      k(allocate(shape.keys, problem.kvHeads, problem.headDim)),
+      v(allocate(shape.keys, problem.kvHeads, problem.valueDim)),
       out(allocate(shape.queries, problem.heads, problem.valueDim)),
-      lse(stage.allocate(KILN_DTYPE_F32, {shape.batch, problem.heads, shape.queries})) {}
+      lse(arena.allocate(KILN_DTYPE_F32, {shape.batch, problem.heads, shape.queries})),
+      // Here, so that the library refuses bad sizes before anything is drawn in them.
+      execution(std::in_place, StatedOptions(problem), arguments(), workspace),
+      inputs{draw(problem.headDim, 1), draw(problem.headDim, 2), draw(problem.valueDim, 3)} {
+  fill(q, inputs.q);
+  fill(k, inputs.k);
+  fill(v, inputs.v);
+}
 
 kiln_plan_arguments Forward::arguments() const {
   return {.q = &q.tensor, .k = &k.tensor, .v = &v.tensor, .out = &out.tensor, .lse = &lse.tensor};
@@ -60,17 +63,16 @@ RandomRows Forward::draw(int64_t width, uint32_t seed) const {
 }
 
 Twin Forward::allocate(int64_t tokens, int64_t heads, int64_t width) {
-  return stage.allocate(dtype, {shape.batch, tokens, heads, width});
+  return arena.allocate(dtype, {shape.batch, tokens, heads, width});
 }
 
-Twin Forward::place(const RandomRows &rows, int64_t tokens, int64_t heads, int64_t width) {
-  const Twin twin = allocate(tokens, heads, width);
+void Forward::fill(const Twin &twin, const RandomRows &rows) const {
+  const int64_t tokens = twin.tensor.shape[1], heads = twin.tensor.shape[2];
   for (int64_t batch = 0; batch < shape.batch; ++batch)
     for (int64_t token = 0; token < tokens; ++token)
       for (int64_t head = 0; head < heads; ++head)
         std::ranges::copy(rows.bytes({batch, token, head}), twin.at({batch, token, head}));
-  stage.upload(twin);
-  return twin;
+  arena.upload(twin);
 }
 
 void Forward::consultReference() {
@@ -88,12 +90,12 @@ void Forward::consultReference() {
 
 Accuracy Forward::check() {
   workspace.clear();
-  execution.emplace(problem, kiln_plan_options{.dtype = dtype}, workspace);
-  stage.poison(out);
-  stage.poison(lse);
+  execution.emplace(StatedOptions(problem), arguments(), workspace);
+  arena.poison(out);
+  arena.poison(lse);
   run(1);
-  stage.download(out, "out");
-  stage.download(lse, "lse");
+  arena.download(out, "out");
+  arena.download(lse, "lse");
 
   if (answers.empty())
     consultReference();

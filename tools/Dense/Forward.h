@@ -2,8 +2,8 @@
 #pragma once
 
 #include "tools/Commands.h"
-#include "tools/Execution.h"
-#include "tools/Reference.h"
+#include "tools/Harness/Execution.h"
+#include "tools/Reference/Forward.h"
 
 namespace kiln::tool::dense {
 
@@ -38,7 +38,7 @@ public:
   /// Plans anew, runs once, and compares.
   Accuracy check();
   /// Runs the last plan, as `Execution::run` does.
-  double run(int runs) const { return execution->run(arguments(), runs); }
+  double run(int runs) const { return execution->run(runs); }
   const kiln_image *image() const { return execution->image(); }
 
   const Shape shape;
@@ -50,15 +50,15 @@ private:
   kiln_plan_arguments arguments() const;
   RandomRows draw(int64_t width, uint32_t seed) const;
   Twin allocate(int64_t tokens, int64_t heads, int64_t width);
-  /// Allocates a tensor, and uploads the rows to it.
-  Twin place(const RandomRows &rows, int64_t tokens, int64_t heads, int64_t width);
+  /// Writes the rows into a tensor, and uploads it.
+  void fill(const Twin &twin, const RandomRows &rows) const;
   void consultReference();
 
   kiln_dtype dtype;
-  Stage stage, workspace;
+  Arena arena, workspace;
+  Twin q, k, v, out, lse;
   std::optional<Execution> execution;
   Inputs inputs;
-  Twin q, k, v, out, lse;
   std::vector<std::pair<RowIndex, Answer>> answers;
   double outBound = 0;
 };

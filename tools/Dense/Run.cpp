@@ -1,6 +1,6 @@
 // `kiln run`.
 #include "tools/Dense/Backward.h"
-#include "tools/Report.h"
+#include "tools/Support/Report.h"
 
 namespace kiln::tool {
 namespace {

@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "tools/Dense/Backward.h"
-#include "tools/Report.h"
+#include "tools/Support/Report.h"
 
 namespace kiln::tool {
 namespace {

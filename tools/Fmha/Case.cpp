@@ -4,8 +4,8 @@
 #include <cmath>
 #include <mutex>
 
-#include "tools/Execution.h"
 #include "tools/Fmha/Verdict.h"
+#include "tools/Harness/Execution.h"
 
 namespace kiln::tool::fmha {
 namespace {
@@ -48,11 +48,13 @@ Problem describe(const Case &c) {
   return p;
 }
 
-/// A custom mask has to do its work alone.
-Problem asToldToKiln(Problem problem, const Case &c) {
+Execution plan(const Case &c, const Problem &problem, const Operands &operands, Arena &arena) {
+  StatedOptions options(problem);
   if (c.mask == Mask::Custom)
-    problem.right.reset();
-  return problem;
+    options.sides.right = -1; // The mask has to do its work alone.
+  options.descale_blocks = c.sageBlocks;
+  options.max_seqlen_q = c.queries.value_or(c.longest) / c.groupedHeads;
+  return {options, operands.arguments, arena};
 }
 
 Inputs drawInputs(const Problem &p, const Case &c) {
@@ -83,8 +85,8 @@ double secondsPerRun(const Execution &execution, const Operands &operands, const
   check(kiln_device_synchronize(operands.out.tensor.device));
   try {
     if (c.warmUpRuns != 0)
-      execution.run(operands.arguments, c.warmUpRuns);
-    return execution.run(operands.arguments, c.runs) / c.runs;
+      execution.run(c.warmUpRuns);
+    return execution.run(c.runs) / c.runs;
   } catch (const Error &error) {
     throw std::runtime_error(error.what());
   }
@@ -92,16 +94,21 @@ double secondsPerRun(const Execution &execution, const Operands &operands, const
 
 } // namespace
 
-Json run(const Case &c, Stage &stage) {
-  stage.clear();
+Json run(const Case &c, Arena &arena) {
+  if (c.storedDtype() == KILN_DTYPE_E4M3 && hasFnuz(arena.device))
+    throw std::runtime_error(
+        fmt::format("this command writes OCP's e4m3, and {} has FNUZ", nameOf(arena.device)));
+  arena.clear();
   const Problem problem = describe(c);
-  const Execution execution(asToldToKiln(problem, c), Operands::planOptions(c), stage);
+  // The library refuses bad sizes before anything is drawn in them.
+  variants(kiln_plan_options{.dtype = c.dtype, .head_dim = c.headDim, .value_dim = c.valueDim});
   const Inputs inputs = drawInputs(problem, c);
-  const Operands operands(c, problem, inputs, stage);
-  stage.upload();
+  const Operands operands(c, problem, inputs, arena);
+  const Execution execution = plan(c, problem, operands, arena);
+  arena.upload();
 
   Json report = describeSpeed(secondsPerRun(execution, operands, c), problem.flops());
-  report["device"] = nameOf(stage.device);
+  report["device"] = nameOf(arena.device);
   report["image"] = describeImage(execution.image());
   report["image"].erase("manifest");
   if (c.skipsChecks) {
@@ -109,9 +116,9 @@ Json run(const Case &c, Stage &stage) {
     return report;
   }
 
-  stage.download(operands.out, "the output");
+  arena.download(operands.out, "the output");
   if (operands.statistics)
-    stage.download(*operands.statistics, "the softmax statistics");
+    arena.download(*operands.statistics, "the softmax statistics");
   report.update(judge(problem, inputs, operands, c.epsilon.value_or(usualEpsilon(c))));
   return report;
 }

@@ -1,8 +1,8 @@
 // One command line of TensorRT-LLM's fmha.exe: what it asks for, and what came of it.
 #pragma once
 
-#include "tools/Report.h"
-#include "tools/Stage.h"
+#include "tools/Harness/Arena.h"
+#include "tools/Support/Report.h"
 
 namespace kiln::tool::fmha {
 
@@ -66,7 +66,7 @@ struct Case {
 };
 
 /// Draws the data, runs Kiln on it and compares. The report has "passed" and a one-line "summary".
-/// Several threads may call this, each with a stage of its own.
-Json run(const Case &command, Stage &stage);
+/// Several threads may call this, each with an arena of its own.
+Json run(const Case &command, Arena &arena);
 
 } // namespace kiln::tool::fmha

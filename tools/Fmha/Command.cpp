@@ -6,9 +6,9 @@
 #include <thread>
 
 #include "tools/Commands.h"
-#include "tools/Execution.h"
 #include "tools/Fmha/Flags.h"
-#include "tools/Processors.h"
+#include "tools/Harness/Execution.h"
+#include "tools/Support/Processors.h"
 
 namespace kiln::tool {
 namespace fmha {
@@ -17,8 +17,8 @@ namespace {
 const char *wordFor(const Json &report) { return report["passed"] == true ? "passed" : "FAILED"; }
 
 bool runSingle(const Invocation &invocation, kiln_device device) {
-  Stage stage(device);
-  const Json report = run(invocation.single, stage);
+  Arena arena(device);
+  const Json report = run(invocation.single, arena);
   if (invocation.json) {
     printJson(report);
     return report["passed"];
@@ -70,10 +70,10 @@ public:
 
 private:
   void work() {
-    Stage stage(device);
+    Arena arena(device);
     for (size_t index = 0; (index = next++) < lines.size();) {
       try {
-        print(lines[index], run(parseCase(lines[index]), stage));
+        print(lines[index], run(parseCase(lines[index]), arena));
       } catch (const std::exception &error) {
         const bool broken = kiln_device_synchronize(device) != KILN_OK;
         const bool bystander = broken && dynamic_cast<const Error *>(&error);

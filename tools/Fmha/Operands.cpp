@@ -26,25 +26,8 @@ Twin columnsOf(const Twin &whole, int64_t first, int64_t end) {
 
 } // namespace
 
-kiln_plan_options Operands::planOptions(const Case &command) {
-  const bool paged = command.layout == Layout::Paged;
-  const bool splits = command.isGenerationMla() && !command.savesSoftmax;
-  return {.dtype = command.storedDtype(),
-          .query_layout = KILN_LAYOUT_PACKED,
-          .key_layout = paged ? KILN_LAYOUT_BLOCK_TABLE : KILN_LAYOUT_PACKED,
-          .page_size = paged ? command.pageSize : 0,
-          .mask_kind = command.mask == Mask::Custom ? KILN_MASK_BITS : KILN_MASK_NONE,
-          .has_seqused_k = paged,
-          .has_statistics = command.savesSoftmax,
-          .out_dtype = command.outputDtype.value_or(command.dtype),
-          .descale_blocks = command.sageBlocks,
-          .has_out_scale = command.outScale() != 1,
-          .splits = splits ? KILN_SPLITS_BALANCED : KILN_SPLITS_NONE,
-          .has_qv = command.isGenerationMla()};
-}
-
-Operands::Operands(const Case &command, const Problem &problem, const Inputs &inputs, Stage &stage)
-    : outScale(command.outScale()), p(problem), inputs(inputs), stage(stage),
+Operands::Operands(const Case &command, const Problem &problem, const Inputs &inputs, Arena &arena)
+    : outScale(command.outScale()), p(problem), inputs(inputs), arena(arena),
       dtype(command.storedDtype()) {
   for (const auto [queries, keys] : p.sequences) {
     queryOffsets.push_back(static_cast<int32_t>(queryOffsets.back() + queries));
@@ -52,7 +35,7 @@ Operands::Operands(const Case &command, const Problem &problem, const Inputs &in
   }
   const int64_t tokens = queryOffsets.back();
 
-  out = stage.allocate(planOptions(command).out_dtype, {tokens, p.heads, p.valueDim});
+  out = arena.allocate(command.outputDtype.value_or(command.dtype), {tokens, p.heads, p.valueDim});
   arguments.out = keep(out);
   if (command.layout == Layout::Paged)
     layOutPaged(command.pageSize, command.isGenerationMla());
@@ -74,7 +57,7 @@ Operands::Operands(const Case &command, const Problem &problem, const Inputs &in
     arguments.v_descale = sageDescales(p.kvHeads, command.longest, command.sageBlocks.v);
   }
   if (command.savesSoftmax) {
-    statistics = stage.allocate(KILN_DTYPE_F32, {tokens, p.heads, 2});
+    statistics = arena.allocate(KILN_DTYPE_F32, {tokens, p.heads, 2});
     arguments.highest = keep(statistics->view(0, {p.heads, tokens}, {2, 2 * p.heads}));
     arguments.total = keep(statistics->view(1, {p.heads, tokens}, {2, 2 * p.heads}));
   }
@@ -84,7 +67,7 @@ void Operands::layOutUnpaged(Layout layout) {
   const int64_t qRow = p.heads * p.headDim;
   const int64_t kRow = p.kvHeads * p.headDim;
   const int64_t vRow = p.kvHeads * p.valueDim;
-  const auto rowsOf = [&](int64_t row) { return stage.allocate(dtype, {keyOffsets.back(), row}); };
+  const auto rowsOf = [&](int64_t row) { return arena.allocate(dtype, {keyOffsets.back(), row}); };
 
   Twin k, v;
   if (layout == Layout::PackedQkv) {
@@ -123,7 +106,7 @@ void Operands::layOutPaged(int64_t pageSize, bool isLatent) {
     pageCount += ceilDiv(sequence.keys, pageSize);
   }
   const int64_t page = p.kvHeads * pageSize * (p.headDim + (isLatent ? 0 : p.valueDim));
-  const Twin pool = stage.allocate(dtype, {pageCount, page});
+  const Twin pool = arena.allocate(dtype, {pageCount, page});
   const auto blocksAt = [&](int64_t offset, int64_t width) {
     return pool.view(offset, {pageCount, pageSize, p.kvHeads, width},
                      {page, width, pageSize * width, 1});
@@ -156,13 +139,13 @@ void Operands::layOutPaged(int64_t pageSize, bool isLatent) {
   arguments.qv = isLatent ? keep(columnsOf(q, 0, shared)) : nullptr;
   arguments.k = keep(columnsOf(k, shared, p.headDim));
   arguments.v = keep(v);
-  arguments.block_table = keep(stage.hold(table, KILN_DTYPE_I32, {p.batch(), columns}));
+  arguments.block_table = keep(arena.hold(table, KILN_DTYPE_I32, {p.batch(), columns}));
   arguments.seqused_k = keep(lengths);
 }
 
 // Poison shows a key, so the bits past the end of a sequence invite a kernel to read too far.
 void Operands::layOutCausalBits(int64_t mostKeys) {
-  const Twin bits = stage.allocate(KILN_DTYPE_I8, {queryOffsets.back(), ceilDiv(mostKeys, 8)});
+  const Twin bits = arena.allocate(KILN_DTYPE_I8, {queryOffsets.back(), ceilDiv(mostKeys, 8)});
   for (int64_t batch = 0; batch < p.batch(); ++batch) {
     const auto [queries, keys] = p.sequences[batch];
     for (int64_t query = 0; query < queries; ++query) {
@@ -178,12 +161,12 @@ const kiln_tensor *Operands::sageDescales(int64_t heads, int64_t tokens, int32_t
   if (block == 0)
     return keep(std::vector{Case::kSageDescale});
   const int64_t blocks = ceilDiv(tokens, block);
-  return keep(stage.hold(std::vector(p.batch() * heads * blocks, Case::kSageDescale),
+  return keep(arena.hold(std::vector(p.batch() * heads * blocks, Case::kSageDescale),
                          KILN_DTYPE_F32, {p.batch(), heads, blocks}));
 }
 
 Twin Operands::packedQueries() {
-  const Twin q = stage.allocate(dtype, {queryOffsets.back(), p.heads, p.headDim});
+  const Twin q = arena.allocate(dtype, {queryOffsets.back(), p.heads, p.headDim});
   fill(q, inputs.q, queryOffsets);
   return q;
 }
@@ -198,11 +181,11 @@ void Operands::fill(const Twin &packed, const RandomRows &rows,
 }
 
 const kiln_tensor *Operands::keep(const std::vector<int32_t> &values) {
-  return keep(stage.hold(values, KILN_DTYPE_I32, {std::ssize(values)}));
+  return keep(arena.hold(values, KILN_DTYPE_I32, {std::ssize(values)}));
 }
 
 const kiln_tensor *Operands::keep(const std::vector<float> &values) {
-  return keep(stage.hold(values, KILN_DTYPE_F32, {std::ssize(values)}));
+  return keep(arena.hold(values, KILN_DTYPE_F32, {std::ssize(values)}));
 }
 
 } // namespace kiln::tool::fmha

@@ -8,12 +8,9 @@ namespace kiln::tool::fmha {
 /// Whatever memory the inputs leave unused holds poison, and so do the outputs.
 class Operands {
 public:
-  Operands(const Case &command, const Problem &problem, const Inputs &inputs, Stage &stage);
+  Operands(const Case &command, const Problem &problem, const Inputs &inputs, Arena &arena);
   Operands(const Operands &) = delete;
   Operands &operator=(const Operands &) = delete;
-
-  /// What a plan must announce, beyond what the problem says.
-  static kiln_plan_options planOptions(const Case &command);
 
   /// A query's index among the packed tokens.
   int64_t packedToken(RowIndex query) const { return queryOffsets[query.batch] + query.token; }
@@ -38,7 +35,7 @@ private:
 
   const Problem &p;
   const Inputs &inputs;
-  Stage &stage;
+  Arena &arena;
   kiln_dtype dtype;
   std::vector<int32_t> queryOffsets{0}, keyOffsets{0};
   std::deque<kiln_tensor> kept;

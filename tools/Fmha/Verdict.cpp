@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "tools/Reference.h"
+#include "tools/Reference/Forward.h"
 
 namespace kiln::tool::fmha {
 namespace {

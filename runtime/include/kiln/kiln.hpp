@@ -326,6 +326,23 @@ inline std::string variants(kiln_append_options options) {
 inline std::string variants(kiln_merge_options options) {
   return detail::own(kiln_string_destroy, kiln_merge_plan_variants, detail::sized(options)).get();
 }
+inline std::string variants(kiln_engine engine) {
+  return detail::own(kiln_string_destroy, kiln_engine_variants, detail::sized(engine)).get();
+}
+
+inline void warm(kiln_engine engine, kiln_warm_options options = {}) {
+  check(kiln_warm(detail::sized(engine), detail::sized(options)));
+}
+
+/// For an engine of one kind of layer. `layer.options` is set to `attention`.
+inline void warm(kiln_plan_options attention, kiln_layer layer, kiln_engine engine,
+                 kiln_warm_options options = {}) {
+  layer.options = detail::sized(attention);
+  const kiln_layer *only = detail::sized(layer);
+  engine.layers = &only;
+  engine.layer_count = 1;
+  warm(engine, options);
+}
 
 inline detail::Owned<kiln_image> addToBundle(const char *folder, const char *variant,
                                              const char *target) {

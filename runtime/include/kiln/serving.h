@@ -95,6 +95,80 @@ KILN_API kiln_status kiln_merge_plan_run(const kiln_merge_plan *plan,
                                          const kiln_merge_arguments *arguments,
                                          const kiln_launch_options *options);
 
+// ---- Warm-up ------------------------------------------------------------------------------------
+
+/// The flag for a kiln_layout or a kiln_rotary, in a set of them.
+#define KILN_FLAG(value) (1u << (value))
+
+/// One kind of a model's layers.
+typedef struct kiln_layer {
+  size_t struct_size;
+  /// As the layer's calls give them to kiln_plan_for, with what only their tensors would say: the
+  /// dtype, the head sizes, and announcements such as has_sinks. For MLA's cache that is has_qv.
+  /// The device, the layouts and the page size are the engine's.
+  const kiln_plan_options *options;
+  int32_t heads;
+  int32_t kv_heads;     ///< Zero means heads.
+  uint32_t key_layouts; ///< Those of the engine's that this layer meets. Zero means all.
+} kiln_layer;
+
+/// A model, and the limits of the engine that serves it. Tighter limits need fewer kernels.
+typedef struct kiln_engine {
+  size_t struct_size;
+  kiln_device device;
+
+  const kiln_layer *const *layers;
+  size_t layer_count;
+  /// NULL, or the text of a Hugging Face config.json, which gives further layers. A warning in the
+  /// log names each part of the model that could not be worked out.
+  const char *config;
+  const char *config_name; ///< What messages call it. NULL means "config".
+  kiln_dtype config_dtype; ///< Zero, or one in place of its own.
+
+  /// KILN_FLAG of each. Zero means dense and packed.
+  uint32_t query_layouts;
+  /// The same. Zero means packed keys, block tables and page lists. Packed keys are a prompt's own,
+  /// in no cache, and dense ones may be either. A cache's lengths come as seqused_k, but a page
+  /// list's as last_page_len, unless the layer announces one of the two.
+  uint32_t key_layouts;
+  const int32_t *page_sizes; ///< None means 16.
+  size_t page_size_count;
+  kiln_dtype kv_dtype; ///< Of the cache. Zero means each layer's own.
+  /// e4m3, which the keys then are too, or the layers' own dtype. Zero means their own, and with a
+  /// cache of e4m3 both. The output is always in their own.
+  kiln_dtype query_dtype;
+
+  // The most in one call. Zero means no limit.
+  int32_t max_sequences;
+  int32_t max_tokens; ///< The queries of all its sequences together.
+  int32_t max_keys;   ///< In one sequence.
+
+  bool batch_invariant;
+  /// The kiln_choice flags of what some calls forbid, while others leave it to the planner.
+  uint32_t sometimes_forbidden;
+  /// KILN_FLAG of each way in which append plans turn keys and queries, beside leaving them be.
+  uint32_t rotaries;
+  kiln_dtype angle_dtype; ///< Zero means both f32 and the layers' own.
+  bool merges;            ///< Whether it uses a merge plan.
+} kiln_engine;
+
+typedef struct kiln_warm_options {
+  size_t struct_size;
+  /// NULL, or a folder to add the kernels to, in place of loading them. That needs no GPU.
+  const char *bundle;
+  const char *target;   ///< For the bundle, in place of the engine's device.
+  const char *variants; ///< NULL, or a JSON list of further kernels for the bundle.
+  int32_t jobs;         ///< Compiles at a time. Zero means one for each processor.
+  /// NULL, or called as each kernel is ready: from any thread, but from one at a time.
+  void (*progress)(void *user, const kiln_image *image, size_t done, size_t total);
+  void *user;
+} kiln_warm_options;
+
+/// Compiles, in parallel, every kernel that the engine may need to attend, to fill its cache and to
+/// merge, and loads them on its device. Planning then finds them, even if it is frozen or a graph
+/// is being captured. `options` may be NULL, and so may `engine` if they have variants.
+KILN_API kiln_status kiln_warm(const kiln_engine *engine, const kiln_warm_options *options);
+
 // ---- Bundles ------------------------------------------------------------------------------------
 
 /// The kernels that a plan with these options would load, as a JSON list of variants, each with a
@@ -102,6 +176,8 @@ KILN_API kiln_status kiln_merge_plan_run(const kiln_merge_plan *plan,
 KILN_API kiln_status kiln_plan_variants(const kiln_plan_options *options, char **json);
 KILN_API kiln_status kiln_append_plan_variants(const kiln_append_options *options, char **json);
 KILN_API kiln_status kiln_merge_plan_variants(const kiln_merge_options *options, char **json);
+/// The same, of all that kiln_warm would load.
+KILN_API kiln_status kiln_engine_variants(const kiln_engine *engine, char **json);
 
 /// Compiles one such variant for a target into a folder that KILN_BUNDLE can then name. A
 /// cache entry's manifest holds its own under "variant". One from an earlier release also adds

@@ -1,7 +1,7 @@
 // The gradients of the textbook's attention, for a problem with no softcap, slopes or sinks.
 #pragma once
 
-#include "tools/Problem.h"
+#include "tools/Harness/Problem.h"
 
 namespace kiln::tool {
 

@@ -1,4 +1,4 @@
-#include "tools/Report.h"
+#include "tools/Support/Report.h"
 
 namespace kiln::tool {
 

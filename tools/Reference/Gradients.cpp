@@ -1,8 +1,8 @@
-#include "tools/GradientReference.h"
+#include "tools/Reference/Gradients.h"
 
 #include <cmath>
 
-#include "tools/Reference.h"
+#include "tools/Reference/Forward.h"
 
 namespace kiln::tool {
 

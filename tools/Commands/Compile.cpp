@@ -1,5 +1,5 @@
 #include "tools/Commands.h"
-#include "tools/Report.h"
+#include "tools/Support/Report.h"
 
 namespace kiln::tool {
 

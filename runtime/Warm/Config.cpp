@@ -1,21 +1,18 @@
-#include "tools/Warm/Config.h"
+#include "runtime/Warm/Config.h"
 
-#include <cstring>
-#include <fstream>
-#include <regex>
+#include <fmt/format.h>
 
-namespace kiln::tool {
+namespace kiln::warm {
 
 /// Python writes Infinity and NaN, which JSON lacks.
-static Json parse(const std::filesystem::path &file) {
-  std::ifstream stream(file);
-  if (!stream)
-    throw std::runtime_error(std::strerror(errno));
-  const std::string text(std::istreambuf_iterator<char>(stream), {});
-  return Json::parse(std::regex_replace(text, std::regex("-?Infinity|NaN"), "null"));
+static Json parse(std::string text) {
+  for (const std::string_view word : {"-Infinity", "Infinity", "NaN"})
+    for (size_t at = 0; (at = text.find(word, at)) != std::string::npos;)
+      text.replace(at, word.size(), "null");
+  return Json::parse(text);
 }
 
-Config::Config(const std::filesystem::path &file) : whole(parse(file)), fields(whole) {
+Config::Config(std::string text) : whole(parse(std::move(text))), fields(whole) {
   if (!whole.is_object())
     throw std::runtime_error("expected a JSON object");
   for (const char *name : {"language_config", "llm_config", "text_config"})
@@ -59,6 +56,18 @@ kiln_dtype Config::dtype() const {
                                           : "its dtype is " + name.dump() + "; give --dtype");
 }
 
+std::vector<std::string> Config::otherParts() const {
+  const auto countsHeads = [](const Json &part) {
+    return std::ranges::any_of(part.get_ref<const Json::object_t &>(),
+                               [](const auto &field) { return field.first.ends_with("_heads"); });
+  };
+  std::vector<std::string> names;
+  for (const auto &[name, part] : whole.items())
+    if (name + "." != prefix && name != "attn_config" && part.is_object() && countsHeads(part))
+      names.push_back(name);
+  return names;
+}
+
 Config Config::with(const Json &replacements) const {
   Config changed = *this;
   for (const auto &field : replacements.items())
@@ -67,4 +76,4 @@ Config Config::with(const Json &replacements) const {
   return changed;
 }
 
-} // namespace kiln::tool
+} // namespace kiln::warm

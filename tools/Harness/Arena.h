@@ -7,7 +7,7 @@
 
 #include <kiln/kiln.hpp>
 
-#include "tools/Problem.h"
+#include "tools/Harness/Problem.h"
 
 namespace kiln::tool {
 
@@ -36,9 +36,9 @@ struct Twin {
 };
 
 /// Memory for one problem after another. It is reused, as getting it costs more than filling it.
-class Stage {
+class Arena {
 public:
-  explicit Stage(kiln_device device) : device(device) {}
+  explicit Arena(kiln_device device) : device(device) {}
 
   /// Ends the life of every tensor so far.
   void clear() { used = 0; }

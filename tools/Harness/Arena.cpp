@@ -1,4 +1,4 @@
-#include "tools/Stage.h"
+#include "tools/Harness/Arena.h"
 
 #include <unistd.h>
 
@@ -34,7 +34,7 @@ Twin Twin::view(int64_t offset, Extents shape, Extents strides) const {
   return result;
 }
 
-Twin Stage::allocate(kiln_dtype dtype, Extents shape) {
+Twin Arena::allocate(kiln_dtype dtype, Extents shape) {
   auto size = static_cast<double>(bytesOf(dtype));
   for (const int64_t extent : shape)
     size *= static_cast<double>(extent);
@@ -59,7 +59,7 @@ Twin Stage::allocate(kiln_dtype dtype, Extents shape) {
   return {denseTensor(data + kMargin, dtype, device, shape), block->host.get() + kMargin};
 }
 
-void Stage::upload() const {
+void Arena::upload() const {
   for (size_t index = 0; index < used; ++index) {
     const Block &block = *blocks[index];
     check(kiln_copy_to_device(device, block.buffer.data(), block.host.get(), block.bytes));
@@ -70,18 +70,18 @@ static std::span<std::byte> withMargins(const Twin &twin) {
   return {twin.host - kMargin, twin.bytes().size() + 2 * kMargin};
 }
 
-void Stage::upload(const Twin &twin) const {
+void Arena::upload(const Twin &twin) const {
   const std::span whole = withMargins(twin);
   auto *data = static_cast<std::byte *>(twin.tensor.data);
   check(kiln_copy_to_device(device, data - kMargin, whole.data(), whole.size()));
 }
 
-void Stage::poison(const Twin &twin) const {
+void Arena::poison(const Twin &twin) const {
   std::ranges::fill(withMargins(twin), kPoison);
   upload(twin);
 }
 
-void Stage::download(const Twin &twin, const char *name) const {
+void Arena::download(const Twin &twin, const char *name) const {
   const std::span whole = withMargins(twin);
   const auto *data = static_cast<const std::byte *>(twin.tensor.data);
   check(kiln_copy_from_device(device, whole.data(), data - kMargin, whole.size()));

@@ -1,4 +1,4 @@
-#include "tools/Reference.h"
+#include "tools/Reference/Forward.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "tools/Problem.h"
+#include "tools/Harness/Problem.h"
 
 #include <algorithm>
 

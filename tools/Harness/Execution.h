@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "tools/Stage.h"
+#include "tools/Harness/Arena.h"
 
 namespace kiln::tool {
 
@@ -15,28 +15,28 @@ std::string nameOf(kiln_device device);
 /// clock.
 double timeRuns(kiln_device device, int runs, const std::function<void()> &enqueue);
 
-/// A problem as Kiln is told it.
-struct PlanOptions {
-  /// `given` has what the problem does not know: its dtype, layouts and further tensors.
-  PlanOptions(const Problem &problem, kiln_plan_options given, kiln_device device);
-  PlanOptions(const PlanOptions &) = delete;
+/// The options that say what a problem's tensors cannot: its scale, its masks and its softcap.
+struct StatedOptions : kiln_plan_options {
+  explicit StatedOptions(const Problem &problem);
+  StatedOptions(const StatedOptions &) = delete;
 
-  float scale;
-  kiln_window window;
-  kiln_plan_options options; ///< Points to those above.
+  float factor;      ///< What `scale` points to.
+  kiln_window sides; ///< What `window` points to.
 };
 
-/// A plan, and the workspace that it runs with.
+/// A call, the plan that Kiln makes for it, and the workspace that it runs with.
 class Execution {
 public:
-  Execution(const Problem &problem, kiln_plan_options options, Stage &stage);
+  /// The tensors must outlive this.
+  Execution(const kiln_plan_options &options, const kiln_plan_arguments &arguments, Arena &arena);
 
   const kiln_image *image() const { return plan.image(); }
 
   /// As `timeRuns` does.
-  double run(const kiln_plan_arguments &arguments, int runs) const;
+  double run(int runs) const;
 
 private:
+  kiln_plan_arguments arguments;
   Plan plan;
   Twin workspace;
 };

@@ -1,18 +1,19 @@
 // A Hugging Face config.json, whose fields go by many names.
 #pragma once
 
-#include <filesystem>
+#include <kiln/kiln.h>
+#include <nlohmann/json.hpp>
 
-#include "tools/Report.h"
+namespace kiln::warm {
 
-namespace kiln::tool {
+using Json = nlohmann::json;
 
 class Config {
 public:
   using Names = std::initializer_list<const char *>;
 
   /// Of a model with several parts, it reads that for text.
-  explicit Config(const std::filesystem::path &file);
+  explicit Config(std::string text);
 
   /// The first of these that has a value, or null.
   Json find(Names names) const;
@@ -22,6 +23,9 @@ public:
   int count(Names names) const;
   kiln_dtype dtype() const;
 
+  /// The names of the model's other parts that have attention, such as "vision_config".
+  std::vector<std::string> otherParts() const;
+
   /// The same, with these fields in place of its own.
   Config with(const Json &replacements) const;
 
@@ -30,4 +34,4 @@ private:
   std::string prefix;
 };
 
-} // namespace kiln::tool
+} // namespace kiln::warm

@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "tools/Problem.h"
+#include "tools/Harness/Problem.h"
 
 namespace kiln::tool {
 

@@ -3,7 +3,7 @@
 #include <iostream>
 
 #include "tools/Commands.h"
-#include "tools/Report.h"
+#include "tools/Support/Report.h"
 
 namespace kiln::tool {
 namespace {

@@ -1,4 +1,4 @@
-#include "tools/Elements.h"
+#include "tools/Support/Elements.h"
 
 #include <algorithm>
 #include <array>

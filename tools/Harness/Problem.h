@@ -6,7 +6,7 @@
 #include <random>
 #include <vector>
 
-#include "tools/Elements.h"
+#include "tools/Support/Elements.h"
 
 namespace kiln::tool {
 
