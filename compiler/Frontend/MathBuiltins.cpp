@@ -170,16 +170,8 @@ static void requireFactors(Emitter &e, StringRef name, ArrayRef<Object> operands
       e.fail("'{0}' needs float tiles of rank 2, not {1}", name, describe(operand));
 }
 
-/// Null for None.
-static Value accumulator(Emitter &e, const Object &acc, Type type) {
-  Value start = acc.is<Value>() ? acc.get<Value>() : Value();
-  if (!acc.is<None>() && (!start || start.getType() != type))
-    e.fail("this dot's accumulator must be {0}, not {1}", describeValueOf(type), describe(acc));
-  return start;
-}
-
 static Object dot(Emitter &e, const Objects &args) {
-  const Object &a = args[0], &b = args[1];
+  const Object &a = args[0], &b = args[1], &acc = args[2];
   requireFactors(e, "dot", {a, b});
   if (!tile::canMultiply(e.dtypeOf(a), e.dtypeOf(b)))
     e.fail("'dot' needs operands of one dtype, not {0} and {1}; convert one with .to",
@@ -189,14 +181,16 @@ static Object dot(Emitter &e, const Objects &args) {
            a.shape()[1] == b.shape()[1] ? "; transpose the second with .T" : "");
 
   Type type = e.typeWith({a.shape()[0], b.shape()[1]}, e.getF32Type());
-  return e.emit<tile::DotOp>(type, a.get<Value>(), b.get<Value>(), accumulator(e, args[2], type));
+  Value start = acc.is<Value>() ? acc.get<Value>() : Value();
+  if (!acc.is<None>() && (!start || start.getType() != type))
+    e.fail("this dot's accumulator must be {0}, not {1}", describeValueOf(type), describe(acc));
+  return e.emit<tile::DotOp>(type, a.get<Value>(), b.get<Value>(), start);
 }
 
 static Object dotSum(Emitter &e, const Objects &args) {
   const Object &a = args[0];
   requireFactors(e, "dot_sum", a);
-  Type type = e.typeWith(a.shape()[0], e.getF32Type());
-  return e.emit<tile::DotSumOp>(type, a.get<Value>(), accumulator(e, args[1], type));
+  return e.emit<tile::DotSumOp>(e.typeWith(a.shape()[0], e.getF32Type()), a.get<Value>());
 }
 
 ArrayRef<Builtin> mathBuiltins() {
@@ -221,7 +215,7 @@ ArrayRef<Builtin> mathBuiltins() {
       {{"sum", {"x", "axis"}, {None{}}}, reduce<tile::Combiner::Sum>},
       {{"cumsum", {"x", "reverse"}, {false}}, cumsum},
       {{"dot", {"a", "b", "acc"}, {None{}}}, dot},
-      {{"dot_sum", {"a", "acc"}, {None{}}}, dotSum},
+      {{"dot_sum", {"a"}}, dotSum},
   };
   return builtins;
 }

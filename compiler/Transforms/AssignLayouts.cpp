@@ -49,8 +49,7 @@ std::optional<Axis> neededAlong(Operation *user) {
     return Lanes;
   if (isa<tile::ScanOp>(user))
     return EachWarp;
-  if (Value tile = accessedTile(user);
-      isa<tile::AnyRowOp, MmaOp>(user) || (tile && !isVector(tile)))
+  if (Value tile = accessedTile(user); isa<tile::AnyRowOp>(user) || (tile && !isVector(tile)))
     return Rows;
   return {};
 }

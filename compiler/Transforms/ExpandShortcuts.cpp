@@ -41,8 +41,7 @@ Value spellOut(ImplicitLocOpBuilder &b, tile::DotSumOp op, bool) {
   Value terms = op.getSource();
   if (Type wide = tile::typeOf(terms).clone(b.getF32Type()); wide != terms.getType())
     terms = arith::ExtFOp::create(b, wide, terms);
-  Value sums = tile::ReduceOp::create(b, op.getType(), tile::Combiner::Sum, terms, 1);
-  return op.getAcc() ? arith::AddFOp::create(b, op.getAcc(), sums) : sums;
+  return tile::ReduceOp::create(b, op.getType(), tile::Combiner::Sum, terms, 1);
 }
 
 struct ExpandShortcuts : impl::ExpandShortcutsBase<ExpandShortcuts> {

@@ -107,8 +107,7 @@ Value Feeder::fetch(tile::LoadOp load, RankedTensorType type, Value staging) {
 MmaOp Feeder::start(tile::DotOp dot, Operand lhs, Operand rhs) {
   ImplicitLocOpBuilder b(dot.getLoc(), dot);
   return MmaOp::create(b, PendingType::get(b.getContext(), dot.getType()), lhs.tile, rhs.tile,
-                       dot.getAcc(), /*sums=*/nullptr, lhs.transposed, rhs.transposed,
-                       dot.getStage());
+                       dot.getAcc(), lhs.transposed, rhs.transposed, dot.getStage());
 }
 
 } // namespace kiln

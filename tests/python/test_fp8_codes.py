@@ -24,10 +24,7 @@ def forward(q, k, v, scale=0.125, causal=False, v_descale=None, **constants):
     return out[0, :, 0], lse[0, 0]
 
 
-@pytest.fixture(params=[0, 1024], ids=["each block", "groups"])
-def coded(request):
-    tiles = {"BLOCK_Q": 128, "BLOCK_K": 128, "GROUP_KEYS": request.param}
-    return functools.partial(forward, EXACT_WEIGHTS=False, SPECULATE=True, **tiles)
+coded = functools.partial(forward, EXACT_WEIGHTS=False, SPECULATE=True, BLOCK_K=128)
 
 
 def exact(q, k, v, scale=0.125, causal=False):
@@ -47,7 +44,7 @@ def rounded(*tensors):
 
 
 @pytest.mark.parametrize("kind", ["normal", "wide", "outliers", "sinks of 7", "sinks of 9"])
-def test_the_error_is_near_that_of_exact_weights(device, coded, kind):
+def test_the_error_is_near_that_of_exact_weights(device, kind):
     """With the rounding of the inputs counted in both."""
     q, k, v = draw(device, 512, 4096)
     if kind == "wide":
@@ -63,7 +60,7 @@ def test_the_error_is_near_that_of_exact_weights(device, coded, kind):
 
 
 @pytest.mark.parametrize("noise", [0, 1])
-def test_long_rows_keep_their_sums(device, coded, noise):
+def test_long_rows_keep_their_sums(device, noise):
     q, k, v = draw(device, 16, 131_072)
     q, k, v = rounded(q, k, 1 + noise * v)
     wanted = exact(q, k, v)[0]
@@ -71,7 +68,7 @@ def test_long_rows_keep_their_sums(device, coded, noise):
 
 
 @pytest.mark.parametrize("place", [0, 1000, -1])
-def test_small_weights_add_up_beside_a_large_one(device, coded, place):
+def test_small_weights_add_up_beside_a_large_one(device, place):
     """Each is 2**-16 of the peak. Only those in the peak's own block may vanish."""
     q, k, v = (torch.zeros(size, 64, device=device) for size in (1, 16_384, 16_384))
     q[:, 0], k[place, 0], v[:], v[place] = 8, 11, 1, 0
@@ -79,7 +76,7 @@ def test_small_weights_add_up_beside_a_large_one(device, coded, place):
 
 
 @pytest.mark.parametrize("scale", [2.0**-5, 1, -1, 2.0**10, 2.0**100, -(2.0**100)])
-def test_scores_that_leap_from_block_to_block(device, coded, scale):
+def test_scores_that_leap_from_block_to_block(device, scale):
     """Each row's scores are one column of k, which has a size of its own in each block."""
     _, k, v = draw(device, 1, 1024)
     k *= 2.0 ** torch.randint(-6, 6, (8, 64), device=device).repeat_interleave(128, dim=0)
@@ -90,7 +87,7 @@ def test_scores_that_leap_from_block_to_block(device, coded, scale):
 
 
 @pytest.mark.parametrize("key", [0, 500, 1023])
-def test_a_nan_reaches_the_rows_that_see_it(device, coded, key):
+def test_a_nan_reaches_the_rows_that_see_it(device, key):
     q, k, v = draw(device, 1024, 1024)
     clean = coded(q, k, v, causal=True)[0]
     k[key, 5] = q[77, 0] = -torch.nan
@@ -100,7 +97,7 @@ def test_a_nan_reaches_the_rows_that_see_it(device, coded, key):
     assert_same_bits(out[~is_spoilt], clean[~is_spoilt])
 
 
-def test_rows_that_see_no_key(device, coded):
+def test_rows_that_see_no_key(device):
     q, k, v = rounded(*draw(device, 400, 300))
     out, lse = coded(q, k, v, causal=True)
     assert not out[:100].any()
@@ -108,14 +105,14 @@ def test_rows_that_see_no_key(device, coded):
     assert relative_error(out, exact(q, k, v, causal=True)[0]) < 0.04
 
 
-def test_a_rows_bits_do_not_depend_on_its_neighbours(device, coded):
+def test_a_rows_bits_do_not_depend_on_its_neighbours(device):
     q, k, v = draw(device, 128, 2048)
     first = coded(q, k, v)[0]
     q[1::2] *= 30
     assert_same_bits(coded(q, k, v)[0][::2], first[::2])
 
 
-def test_values_with_a_descale_for_each_block(device, coded):
+def test_values_with_a_descale_for_each_block(device):
     q, k, v = rounded(*draw(device, 128, 1280))
     descale = torch.tensor([1, 1, 0.5, -2, -2, 0, 3, 1e-20, 1, 1], device=device)
     wanted = exact(q, k, v * descale.repeat_interleave(128)[:, None])[0]

@@ -206,7 +206,7 @@ def Pipe_FoldOp : Pipe_Op<"fold", [Pure, SameOperandsAndResultElementType]> {
 
 //===- Dots ---------------------------------------------------------------------------------===//
 
-def Pipe_MmaOp : Pipe_Op<"mma", [AttrSizedOperandSegments]> {
+def Pipe_MmaOp : Pipe_Op<"mma"> {
   let summary = "starts a `tile.dot` on the tensor cores, which read its operands until it ends";
   let description = [{
     ```mlir
@@ -215,17 +215,15 @@ def Pipe_MmaOp : Pipe_Op<"mma", [AttrSizedOperandSegments]> {
     ```
 
     If its `pipe.await` gives sums, it is also a `tile.dot_sum`, by way of ones that follow the
-    right operand. It then has `sums` to add those to if, and only if, it has an `acc`.
+    right operand. It then has no `acc`.
   }];
   let arguments = (ins AnyTypeOf<[Tile_Matrix, Pipe_Slot, Pipe_Shared]>:$lhs,
                        AnyTypeOf<[Pipe_Slot, Pipe_Shared]>:$rhs, Optional<Tile_Matrix>:$acc,
-                       Optional<Tile_Vector>:$sums,
                        UnitAttr:$lhs_transposed, UnitAttr:$rhs_transposed,
                        DefaultValuedAttr<I32Attr, "0">:$stage);
   let results = (outs Pipe_Pending:$result);
   let assemblyFormat = [{
     $lhs (`transposed` $lhs_transposed^)? `,` $rhs (`transposed` $rhs_transposed^)? (`,` $acc^)?
-    (`sums` `(` $sums^ `:` type($sums) `)`)?
     attr-dict `:` type($lhs) `,` type($rhs) (`,` type($acc)^)? `->` qualified(type($result))
   }];
 }

@@ -102,12 +102,11 @@ def Tile_DotOp : Tile_Op<"dot", [Pure,
   let hasVerifier = 1;
 }
 
-def Tile_DotSumOp : Tile_Op<"dot_sum", [Pure,
-    OptionalTypesMatchWith<"an accumulator of the result's type", "result", "acc", "$_self">]> {
+def Tile_DotSumOp : Tile_Op<"dot_sum", [Pure]> {
   let summary = "a `tile.dot` with a column of ones: each row's sum, to a dot's precision";
-  let arguments = (ins Tile_Factor:$source, Optional<1DTensorOf<[F32]>>:$acc);
+  let arguments = (ins Tile_Factor:$source);
   let results = (outs 1DTensorOf<[F32]>:$result);
-  let assemblyFormat = "$source (`,` $acc^)? attr-dict `:` type($source) `->` type($result)";
+  let assemblyFormat = "$source attr-dict `:` type($source) `->` type($result)";
   let hasVerifier = 1;
 }
 

@@ -2,7 +2,6 @@
 #include "compiler/Targets/Hopper/Passes.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/IR/Dominance.h"
 
 using namespace mlir;
 using namespace kiln::pipe;
@@ -60,41 +59,27 @@ public:
     auto await = AwaitOp::create(b, dot.getType(), sum ? sum.getType() : Type(), mma,
                                  fma ? fma->getOperands().drop_front() : ValueRange());
     last->getResult(0).replaceAllUsesWith(await.getResult());
-    if (sum)
-      takeOver(sum, await);
+    if (sum) {
+      sum.replaceAllUsesWith(await.getSums());
+      sum.erase();
+    }
     if (fma)
       fma.erase();
     dot.erase();
   }
 
 private:
-  /// A sum that `dot`, which is awaited at `last`, can compute on the way.
+  /// A sum that `dot`, which is awaited at `last`, can compute on the way. An instruction adds to
+  /// all of its columns or to none, so the dot must start from zero.
   tile::DotSumOp sumBeside(tile::DotOp dot, Operation *last) const {
     int columns = static_cast<int>(dot.getType().getDimSize(1));
-    if (!tile::isFp8(dot.getLhs().getType()) || !asFetchable(dot.getRhs()) ||
+    if (!tile::isFp8(dot.getLhs().getType()) || dot.getAcc() || !asFetchable(dot.getRhs()) ||
         columnsAtOnce(columns, last != dot) + kMmaColumnStep > kMmaMaxColumns)
       return nullptr;
     for (auto sum : dot->getBlock()->getOps<tile::DotSumOp>())
-      if (sum.getSource() == dot.getLhs() && last->isBeforeInBlock(sum) &&
-          (!sum.getAcc() || DominanceInfo().properlyDominates(sum.getAcc(), dot)))
+      if (sum.getSource() == dot.getLhs() && last->isBeforeInBlock(sum))
         return sum;
     return nullptr;
-  }
-
-  /// An instruction adds to all its columns, or to none.
-  static void takeOver(tile::DotSumOp sum, AwaitOp await) {
-    MmaOp mma = await.getMma();
-    ImplicitLocOpBuilder b(sum.getLoc(), mma);
-    Value acc = sum.getAcc(), sums = await.getSums();
-    if (mma.getAcc()) {
-      mma.getSumsMutable().assign(acc ? acc
-                                      : arith::ConstantOp::create(b, b.getZeroAttr(sum.getType())));
-    } else if (acc) {
-      b.setInsertionPoint(sum);
-      sums = arith::AddFOp::create(b, acc, sums);
-    }
-    sum.replaceAllUsesWith(sums);
-    sum.erase();
   }
 
   std::pair<Operand, Operand> placeHalves(tile::DotOp dot) {
@@ -111,8 +96,11 @@ private:
     type = type.clone({type.getDimSize(1) + (withOnes ? kMmaColumnStep : 0), type.getDimSize(0)});
     if (tile::LoadOp load = asFetchable(rhs)) {
       Value &slot = relayed[{rhs, type}];
-      if (!slot)
+      if (!slot) {
         slot = fetch(load, type, addRing(load, tile::typeOf(rhs), nullptr));
+        if (load->getBlock() == dot->getBlock()) // The relays get all the time that there is.
+          slot.getDefiningOp()->moveBefore(dot);
+      }
       return {{lhs}, {slot, true}};
     }
     ImplicitLocOpBuilder b(dot.getLoc(), dot);

@@ -59,4 +59,10 @@ Int SharedFormat::offsetOf(Int row, Int column) const {
   return column / panelColumns() * panelBytes() + offset;
 }
 
+Int SharedFormat::moved(Int address, int down, int across) const {
+  int inPanel = across % panelColumns() * elementBytes;
+  address = panelRowBytes % kNarrowestPanel == 0 ? address ^ inPanel : address + inPanel;
+  return address + (offsetOfColumn(across) - inPanel + down * panelRowBytes);
+}
+
 } // namespace kiln::hopper

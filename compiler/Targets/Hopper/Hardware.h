@@ -65,6 +65,9 @@ struct SharedFormat {
   /// Where a column starts in row 0, which is not shuffled.
   int offsetOfColumn(int column) const;
   Int offsetOf(Int row, Int column) const;
+  /// The address so many rows `down`, a multiple of 8, and columns `across` from `address`, whose
+  /// own column shares no bit with that.
+  Int moved(Int address, int down, int across) const;
 
   int rows, columns, elementBytes;
   int panelRowBytes; ///< 128, 64 or 32; or the whole row, unshuffled, if none of those divides it.

@@ -19,8 +19,8 @@ def FeedDots : HopperPass<"feed-dots"> {
     both operands are in shared memory, transposed by the workers if need be.
 
     An fp8 dot's sums keep about 14 bits, so kernels add them to a total with `fma`. That becomes
-    part of the wait. Where a relayed dot is followed by a `tile.dot_sum` of its left operand, it
-    gets eight more columns, of ones, and computes that too.
+    part of the wait. Where a relayed dot that starts from zero is followed by a `tile.dot_sum` of
+    its left operand, it gets eight more columns, of ones, and computes that too.
 
     Two kinds of load come through rings on their way to registers: aligned 16-bit or fp8 matrices,
     and the f32 vectors that a loop of dots reads.

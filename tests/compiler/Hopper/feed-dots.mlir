@@ -128,17 +128,20 @@ func.func @to_registers(%v: !tile.view<f16, 2>, %any: !tile.view<f16, 2, strided
 !left = tensor<64x64xf8E4M3FN>
 !sums = tensor<64xf32>
 
-// The ring has rows for ones. The second sum needs the first, so the dot cannot take it too.
+// The ring has rows for ones. The second dot adds to something, and so cannot take a sum.
 // CHECK-LABEL: func.func @sums(
 // CHECK:       pipe.ring via {{.*}} : !pipe.ring<tensor<72x64xf8E4M3FN>>
-// CHECK:       %[[DOT:.*]] = pipe.mma {{.*}} sums(%arg3 : tensor<64xf32>)
-// CHECK-NEXT:  %[[PRODUCT:.*]], %[[SUMS:.*]] = pipe.await %[[DOT]] {{.*}} sums tensor<64xf32>
-// CHECK-NEXT:  tile.dot_sum %arg1, %[[SUMS]]
-func.func @sums(%v: !tile.view<f8E4M3FN, 2>, %x: !left, %acc: tensor<64x64xf32>, %sums: !sums) {
+// CHECK:       %[[PRODUCT:.*]], %[[SUMS:.*]] = pipe.await {{.*}} sums tensor<64xf32>
+// CHECK-NOT:   tile.dot_sum
+// CHECK:       pipe.mma %arg1, %{{.*}} transposed, %[[PRODUCT]]
+// CHECK:       %[[OTHER:.*]] = tile.dot_sum %arg1
+// CHECK-NEXT:  return %[[SUMS]], %[[OTHER]]
+func.func @sums(%v: !tile.view<f8E4M3FN, 2>, %x: !left) -> (!sums, !sums) {
   %c0 = arith.constant 0 : i32
   %0 = tile.load %v[%c0, %c0] axes [0, 1] : !tile.view<f8E4M3FN, 2> -> !left
-  %1 = tile.dot %x, %0, %acc : !left, !left -> tensor<64x64xf32>
-  %2 = tile.dot_sum %x, %sums : !left -> !sums
-  %3 = tile.dot_sum %x, %2 : !left -> !sums
-  return
+  %1 = tile.dot %x, %0 : !left, !left -> tensor<64x64xf32>
+  %2 = tile.dot_sum %x : !left -> !sums
+  %3 = tile.dot %x, %0, %1 : !left, !left -> tensor<64x64xf32>
+  %4 = tile.dot_sum %x : !left -> !sums
+  return %2, %4 : !sums, !sums
 }

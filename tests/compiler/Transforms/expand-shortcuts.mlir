@@ -28,9 +28,8 @@ func.func @byte(%x: f32) -> i8 {
 
 // CHECK-LABEL: @sum
 // CHECK-NEXT:    %[[WIDE:.*]] = arith.extf %arg0
-// CHECK-NEXT:    %[[SUMS:.*]] = tile.reduce sum %[[WIDE]] axis 1
-// CHECK-NEXT:    arith.addf %arg1, %[[SUMS]]
-func.func @sum(%x: tensor<64x32xf8E4M3FN>, %acc: tensor<64xf32>) -> tensor<64xf32> {
-  %0 = tile.dot_sum %x, %acc : tensor<64x32xf8E4M3FN> -> tensor<64xf32>
+// CHECK-NEXT:    tile.reduce sum %[[WIDE]] axis 1
+func.func @sum(%x: tensor<64x32xf8E4M3FN>) -> tensor<64xf32> {
+  %0 = tile.dot_sum %x : tensor<64x32xf8E4M3FN> -> tensor<64xf32>
   return %0 : tensor<64xf32>
 }

@@ -34,7 +34,10 @@ public:
         barriers(e.sharedAddress(mailbox.getOffsetAttr())) {}
 
   void initialize(int writers, int readers) {
-    e.define(handle, makeVariable(e.b, e.constant(0)));
+    Value cursor = LLVM::AllocaOp::create(e.b, LLVM::LLVMPointerType::get(e.b.getContext()),
+                                          e.b.getI32Type(), e.constant(1));
+    LLVM::StoreOp::create(e.b, e.constant(0), cursor);
+    e.define(handle, cursor);
     Int first = e.warp.equals(0) & e.lane.equals(0);
     for (int index = 0; index < 2 * depth; ++index)
       NVVM::MBarrierInitOp::create(e.b, sharedPointer(e.b, barriers + index * kBarrierBytes),

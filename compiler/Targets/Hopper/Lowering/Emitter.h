@@ -25,7 +25,6 @@ public:
   Int partAcross() const { return split.across > 1 ? warpgroup() : constant(0); }
 
   Split split;
-  llvm::DenseMap<mlir::Location, Registers> spareSums; ///< See Wgmma.cpp.
 
 private:
   void lowerOp(mlir::Operation *op) override;

@@ -12,13 +12,6 @@ Registers pin(ImplicitLocOpBuilder &b, ValueRange values, ValueRange held) {
   return inlinePtx(b, "", {.updates = values, .reads = held});
 }
 
-Value makeVariable(ImplicitLocOpBuilder &b, Value initial) {
-  Value variable =
-      LLVM::AllocaOp::create(b, b.getType<LLVM::LLVMPointerType>(), initial.getType(), Int(b, 1));
-  LLVM::StoreOp::create(b, initial, variable);
-  return variable;
-}
-
 //===- Memory -------------------------------------------------------------------------------===//
 
 Value evictFirst(ImplicitLocOpBuilder &b) {

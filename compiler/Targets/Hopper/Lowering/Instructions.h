@@ -12,9 +12,6 @@ using namespace nvidia;
 /// them after it. `held` stays alive until then.
 Registers pin(mlir::ImplicitLocOpBuilder &b, mlir::ValueRange values, mlir::ValueRange held = {});
 
-/// A pointer to a thread's own variable. It ends in a register if it is made in the first block.
-mlir::Value makeVariable(mlir::ImplicitLocOpBuilder &b, mlir::Value initial);
-
 /// The cache policy under which the L2 cache drops a load's lines before any others.
 mlir::Value evictFirst(mlir::ImplicitLocOpBuilder &b);
 /// Starts to copy 16 bytes to shared memory. If `blank`, it reads nothing and writes zeros.

@@ -54,6 +54,8 @@ void lowerWorkers(Emitter &e, RoleOp role) {
 }
 
 void lowerProducer(Emitter &e, RoleOp role) {
+  // A relay works out its addresses once, and not between its waits and its loads.
+  llvm::SaveAndRestore lane(e.lane, holds<RelayOp>(role) ? freshLane(e.b) : e.lane);
   e.lowerBlock(*role.getBody());
   if (llvm::any_of(collect<FillOp>(role), isStreamedGather))
     awaitChunkLoads(e.b);

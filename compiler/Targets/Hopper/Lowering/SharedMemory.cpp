@@ -2,8 +2,6 @@
 
 #include "compiler/Targets/Hopper/Lowering/Emitter.h"
 
-#include "llvm/Support/SaveAndRestore.h"
-
 using namespace mlir;
 using namespace kiln::pipe;
 
@@ -66,30 +64,30 @@ void storeStrip(Emitter &e, Value tile, int strip, llvm::iota_range<int> columns
 /// four that the same lane holds of a left operand. Half of the lanes store their odd column first,
 /// or stmatrix would find every row in the same half of the banks.
 void transposeBytes(Emitter &e, RingOp ring, Int from, Int to, int part) {
-  constexpr int kEven = 0x6420, kOdd = 0x7531, kLoadsAtOnce = 2;
-  llvm::SaveAndRestore lane(e.lane, freshLane(e.b));
+  constexpr int kEven = 0x6420, kOdd = 0x7531, kLoadsAhead = 3;
   SharedFormat source(tileOf(ring.getStaging())), target(tileOf(ring));
   Int first = (e.lane < 16).select(e.constant(kEven), kOdd), second = first ^ (kEven ^ kOdd);
   Int ownColumn = e.lane % 8 * 2 + ((e.lane / 8 ^ e.lane / 4) & 1);
 
-  int start = part * kChunkBytes;
-  emitLoop(e, e.constant(source.columns - start), kRelayParts * kChunkBytes, [&](Int along) {
-    Int column = along + start;
-    for (int row = 0; row < source.rows;) {
-      SmallVector<std::pair<int, Registers>> loaded;
-      for (; loaded.size() < kLoadsAtOnce && row < source.rows; row += kWarpThreads) {
-        Int address = from + source.offsetOf(e.lane, column) + row * source.panelRowBytes;
-        loaded.emplace_back(row, loadMatrices(e.b, address, /*transposed=*/true));
-      }
-      for (const auto &[top, held] : loaded) {
-        ValueRange upper = ValueRange(held).take_front(2), lower = ValueRange(held).take_back(2);
-        storeMatrices(
-            e, to + target.offsetOf(ownColumn, (e.lane & 16) + top) + column * target.panelRowBytes,
-            {pickBytes(e.b, upper, first), pickBytes(e.b, upper, second),
-             pickBytes(e.b, lower, first), pickBytes(e.b, lower, second)});
-      }
-    }
-  });
+  // Each step moves 32 rows of one chunk. Loads run ahead, since dots keep shared memory busy.
+  SmallVector<std::pair<int, int>> steps;
+  for (int column = part * kChunkBytes; column < source.columns;
+       column += kRelayParts * kChunkBytes)
+    for (int row = 0; row < source.rows; row += kWarpThreads)
+      steps.emplace_back(row, column);
+  Int loadFrom = from + source.offsetOf(e.lane, e.constant(0));
+  Int storeTo = to + target.offsetOf(ownColumn, e.lane & 16);
+  SmallVector<Registers> loaded;
+  for (auto [index, step] : llvm::enumerate(steps)) {
+    for (auto [row, column] :
+         ArrayRef(steps).take_front(index + kLoadsAhead).drop_front(loaded.size()))
+      loaded.push_back(loadMatrices(e.b, source.moved(loadFrom, row, column), /*transposed=*/true));
+    ValueRange upper = ValueRange(loaded[index]).take_front(2);
+    ValueRange lower = ValueRange(loaded[index]).take_back(2);
+    storeMatrices(e, target.moved(storeTo, step.second, step.first),
+                  {pickBytes(e.b, upper, first), pickBytes(e.b, upper, second),
+                   pickBytes(e.b, lower, first), pickBytes(e.b, lower, second)});
+  }
   fenceAsyncProxy(e.b);
 }
 

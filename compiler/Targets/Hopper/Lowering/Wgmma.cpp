@@ -100,32 +100,6 @@ int depthOf(MmaOp op) {
   return static_cast<int>(tileOf(op.getRhs()).getDimSize(op.getRhsTransposed() ? 1 : 0));
 }
 
-/// A thread gets each row's sum twice, and needs it once. But ptxas serialises wgmma unless all of
-/// an accumulator goes round a loop, so the spare registers do, by way of a variable for each row.
-/// The copies that the passes make of a dot have its location, and so its variables.
-Value spareSum(Emitter &e, MmaOp op, size_t row) {
-  Registers &variables = e.spareSums[op.getLoc()];
-  OpBuilder::InsertionGuard guard(e.b);
-  e.b.setInsertionPointToStart(&e.function.front());
-  while (variables.size() <= row)
-    variables.push_back(makeVariable(e.b, arith::ConstantOp::create(e.b, e.b.getF32FloatAttr(0))));
-  return variables[row];
-}
-
-/// What a dot adds to, if anything, with each row's sum after that row.
-Registers accumulatorOf(Emitter &e, MmaOp op) {
-  Registers acc = op.getAcc() ? e.registers(op.getAcc()) : Registers();
-  if (!op.getSums())
-    return acc;
-  Registers wider;
-  size_t rowLength = ownColumns(e, op) / 4;
-  for (auto [row, sum] : llvm::enumerate(e.registers(op.getSums()))) {
-    llvm::append_range(wider, ArrayRef(acc).slice(row * rowLength, rowLength));
-    wider.append({LLVM::LoadOp::create(e.b, sum.getType(), spareSum(e, op, row)), sum});
-  }
-  return wider;
-}
-
 /// Starts on a part, and gives the registers of a tile of only that. `held` is the left operand, if
 /// that is in registers.
 Registers start(Emitter &e, MmaOp op, ValueRange held, Part part) {
@@ -137,7 +111,7 @@ Registers start(Emitter &e, MmaOp op, ValueRange held, Part part) {
   if (held.empty())
     lhs.emplace(e, op.getLhs(), op.getLhsTransposed(), e.partDown() * strips, kMmaRows);
   SharedOperand rhs(e, op.getRhs(), !op.getRhsTransposed(), e.partAcross(), ownColumns(e, op));
-  Registers acc = op.getAcc() ? pin(e.b, accumulatorOf(e, op)) : Registers();
+  Registers acc = op.getAcc() ? pin(e.b, e.registers(op.getAcc())) : Registers();
   NVVM::WgmmaFenceAlignedOp::create(e.b);
 
   Registers results(2 * rowLength * strips);
@@ -209,10 +183,8 @@ void lower(Emitter &e, AwaitOp op) {
         results[at] =
             factors.empty() ? element : math::FmaOp::create(e.b, element, factors[at], results[at]);
       }
-      if (part.hasSums) {
+      if (part.hasSums)
         sums.push_back(line.back());
-        LLVM::StoreOp::create(e.b, line.drop_back().back(), spareSum(e, mma, row));
-      }
     }
     first += part.columns;
   }
