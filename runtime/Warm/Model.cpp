@@ -40,7 +40,7 @@ bool hasSinks(const Json &type, Reach reach) {
 }
 
 Json kvHeadsInWindows(const Config &config) {
-  const Json stated = config.find({"swa_num_key_value_heads"});
+  Json stated = config.find({"swa_num_key_value_heads"});
   if (stated.is_null() && config.find({"model_type"}) == "mimo_v2_flash")
     return 2 * int64_t{config.count({"num_key_value_heads"})};
   return stated;

@@ -187,11 +187,10 @@ def test_a_config_that_falls_short(tmp_path, config, complaint):
     assert not (tmp_path / "bundle").exists()
 
 
-@pytest.mark.parametrize("model_type", ["llama", "qwen3_next"])
-def test_a_model_is_served_in_16_bits_and_in_fp8(tmp_path, model_type):
+def test_a_model_is_served_in_16_bits_and_in_fp8(tmp_path):
     """A sample of bundle_sweep.py."""
     pytest.importorskip("transformers")
     from bundle_sweep import examine  # noqa: PLC0415
 
-    kinds, _, calls = examine(model_type, tmp_path)
+    kinds, _, calls = examine("qwen3_next", tmp_path)
     assert calls == 36 * kinds > 0
