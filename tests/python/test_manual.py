@@ -85,6 +85,7 @@ PROLOGUE = """
     #define TENSOR(x, ...) static double x##_data[4096]; kiln_tensor x = {x##_data, __VA_ARGS__}
     #define ROWS(name) TENSOR(name, KILN_DTYPE_BF16, device, 4, {1, 8, 2, 128}, {0, 256, 128, 1})
     #define MATRIX(name) TENSOR(name, KILN_DTYPE_F16, device, 2, {8, 8}, {8, 1})
+    #define your_allocator(bytes) memory_data
     int main(void) {
       kiln_device device = {KILN_DEVICE_CPU, 0};
       int batch = 1, queries = 8, heads = 2, most_sequences = 4, most_tokens = 8;
@@ -99,10 +100,7 @@ PROLOGUE = """
 @pytest.mark.skipif(not shutil.which("clang-22"), reason="needs clang-22")
 def test_c_examples(tmp_path):
     (forward, backward), (mask,) = examples("c-api.md", "c"), examples("variants.md", "c")
-    options, arguments = mask.split("\n\n")
-    masked = forward.replace("kiln_plan *plan;", f"{options} kiln_plan *plan;").replace(
-        "kiln_launch_options", f"{arguments} kiln_launch_options"
-    )
+    masked = forward.replace("kiln_plan *plan;", f"{mask} kiln_plan *plan;")
     bodies = {
         "training.c": forward + backward,
         "masked.c": masked,

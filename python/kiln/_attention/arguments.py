@@ -22,10 +22,14 @@ def arguments_of(
     q: Tensor, k: Tensor, v: Tensor, options: Mapping[str, Any], may_draw: bool
 ) -> Given:
     """In k and v, tokens then come before heads. Without `may_draw`, dropout needs its seed."""
-    inputs = {"q": q, "k": k, "v": v}
-    if not is_dynamo_compiling() and type(q) is type(v) is Tensor and options.keys() <= _PASSED_ON:
-        return inputs | options  # type: ignore[operator, no-any-return]
+    if (
+        not is_dynamo_compiling()
+        and type(q) is type(v) is Tensor
+        and _PASSED_ON.issuperset(options)
+    ):
+        return {"q": q, "k": k, "v": v, **options}
 
+    inputs = {"q": q, "k": k, "v": v}
     for name, x in inputs.items():
         expect_tensor(name, x)
     for name in options:

@@ -84,7 +84,9 @@ def attention(
         out: Where to write the result: as q, but Dv wide. It may not overlap an input.
         options: `kiln.Options` describes them.
     """
-    if out is None and (is_autocast_enabled("cuda") or is_autocast_enabled("cpu")):
+    if out is None and (
+        is_autocast_enabled() or is_autocast_enabled("cpu")
+    ):  # The first is CUDA's.
         q, k, v = autocast(q), autocast(k), autocast(v)
         if "qv" in options:
             options["qv"] = autocast(options["qv"])

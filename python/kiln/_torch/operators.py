@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch._C import _are_functorch_transforms_active as is_transformed
 from torch._C import _AutoDispatchBelowAutograd as below_autograd
 from torch._C import _len_torch_dispatch_stack
 from torch.autograd import forward_ad
@@ -29,6 +28,7 @@ R = TypeVar("R")
 Given = dict[str, Any]  # A call's arguments, by name.
 Run = Callable[[Given], None]  # Launches kernels on them.
 
+is_transformed = torch._C._are_functorch_transforms_active
 is_jit_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-defined]
 
 _library = torch.library.Library("kiln", "FRAGMENT")

@@ -158,7 +158,7 @@ KILN_API void kiln_image_destroy(kiln_image *image);
 KILN_API const char *kiln_image_target(const kiln_image *image);
 /// The folder of its cache entry, or NULL if the cache could not be written.
 KILN_API const char *kiln_image_path(const kiln_image *image);
-/// Its manifest.json: constants, kernels, registers, stage times, warnings. See docs/cache.md.
+/// Its manifest.json: constants, kernels, registers, compile times, warnings. See docs/cache.md.
 KILN_API const char *kiln_image_manifest(const kiln_image *image);
 /// Where the call that gave this image found it, and how long finding or compiling it took.
 KILN_API kiln_origin kiln_image_origin(const kiln_image *image);
