@@ -44,6 +44,16 @@ math::FmaOp promotionOf(tile::DotOp dot) {
   return promotes && tile::isFp8(dot.getLhs().getType()) && !dot.getAcc() ? fma : nullptr;
 }
 
+/// Gives the relays more time, by moving `fetch` past the last branch before its dot. Any later,
+/// its wait would cut a run of arithmetic in two, for which ptxas then needs more registers.
+void delay(Operation *fetch, tile::DotOp dot) {
+  if (fetch->getBlock() != dot->getBlock())
+    return;
+  for (Operation *op = dot; op != fetch; op = op->getPrevNode())
+    if (isa<scf::IfOp>(op))
+      return fetch->moveAfter(op);
+}
+
 class WgmmaFeeder final : public Feeder {
 public:
   explicit WgmmaFeeder(func::FuncOp kernel) : Feeder(kernel), split(kernel) {}
@@ -98,8 +108,7 @@ private:
       Value &slot = relayed[{rhs, type}];
       if (!slot) {
         slot = fetch(load, type, addRing(load, tile::typeOf(rhs), nullptr));
-        if (load->getBlock() == dot->getBlock()) // The relays get all the time that there is.
-          slot.getDefiningOp()->moveBefore(dot);
+        delay(slot.getDefiningOp(), dot);
       }
       return {{lhs}, {slot, true}};
     }
