@@ -30,6 +30,9 @@ struct Configuration {
   /// The first option that is on and has that trait, if any.
   const Option *firstWith(Trait trait) const;
 
+  /// Whether centring the keys shifts the lse, since the kernels do not restore the scores.
+  bool shiftsLse() const { return narrows && !restoresShift; }
+
   /// That of the kernels which multiply. Under `precision` they take the copies in fp8.
   Configuration multiplying() const;
 

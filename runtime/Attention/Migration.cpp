@@ -27,10 +27,6 @@ void addRemainders(std::vector<Module> &all) {
 /// Quantising centres the keys, and puts the rows of a cache in order.
 void addCentring(std::vector<Module> &all) {
   Module plain = all.front();
-  if (plain.name == "attention_forward")
-    std::ranges::copy(Narrower::modules(with(plain, {{"T", plain.constants["OUT_T"]}}).constants),
-                      std::back_inserter(all));
-  all.push_back(RowShifter::module());
   std::erase(plain.constants["key_lengths"].get_ref<nlohmann::json::array_t &>(), "Slabs");
   Module shifted = plain;
   nlohmann::json &score = shifted.constants["score"];
@@ -42,8 +38,17 @@ void addCentring(std::vector<Module> &all) {
     if (module.name == "attention_backward_queries")
       all.push_back(with(module, {{"centres", "Centres"}}));
   }
-  if (plain.name == "attention_backward_queries")
+  if (plain.name == "attention_forward") {
+    const nlohmann::json wide = with(all.front(), {{"T", plain.constants["OUT_T"]}}).constants;
+    std::ranges::copy(Narrower::modules(wide), std::back_inserter(all));
+    all.push_back(with(plain, {{"shift", "RowShift"}}));
+    if (plain.constants.value("splits", "Whole") != "Whole")
+      all.push_back(Splitter::mergeModule(all.back().constants));
+  } else {
+    all.push_back(with(GradientKernels::rowsModule(plain.constants, plain.constants["GRADIENT_T"]),
+                       {{"shift", "ShiftedLse"}}));
     all.push_back(Converter::centresModule(plain.constants["HEAD_DIM"]));
+  }
 }
 
 } // namespace
@@ -61,7 +66,8 @@ std::vector<Module> successorsOf(Module recorded) {
   if (constants["q_descale"] == "PerWideBlock" && constants.value("PAGE_SIZE", 0) == 0)
     addCentring(all);
   for (const Module &module : std::vector(all))
-    if (module.name == "attention_forward" && module.constants["T"] == "e4m3")
+    if (module.name == "attention_forward" && module.constants["T"] == "e4m3" &&
+        !module.constants.contains("shift"))
       all.push_back(with(module, {{"EXACT_WEIGHTS", false}}));
     else if (module.name == "attention_backward_queries" ||
              module.name == "attention_backward_keys")

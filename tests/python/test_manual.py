@@ -155,6 +155,6 @@ def test_each_promise_has_its_tests():
                 file, function = name.split("::")
                 assert f"def test_{function}(" in (tests / "python" / f"{file}.py").read_text()
             elif name.endswith(".test"):
-                assert (tests / "tools" / name).exists()
+                assert any(tests.rglob(name))
             else:
                 assert f"({name.replace('.', ', ')})" in in_cpp

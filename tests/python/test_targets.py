@@ -36,7 +36,6 @@ OTHERS = {
     "block mask": ("block_mask", {}),
     "fp8 centres": ("attention_narrow", {"WHICH": "CENTRES"}),
     "fp8 narrow": ("attention_narrow", {"WHICH": "K"}),
-    "shift": ("shift_rows", {}),
     "fp8 quantize": ("quantize", {"WIDTH": 128, "ROTATION": 1}),
 }
 

@@ -71,5 +71,5 @@ def _new_kept(given: Given) -> list[Tensor]:
         new_values(v, e4m3_beside(q), rotate=False),
         *(new_descale(x, batch, NARROW_BLOCK) for x in (q, k, v)),
         q.new_empty((batch, *k.shape[-2:]), dtype=torch.float32),
-        new_rows(q).zero_() if given.get("min_seqlen_q") else new_rows(q),
+        new_rows(q),
     ]

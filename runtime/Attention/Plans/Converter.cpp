@@ -64,8 +64,6 @@ std::vector<Module> Converter::modules(const BackwardConfiguration &given) {
   std::vector<Module> modules;
   if (given.narrowsAgain)
     modules = Narrower::modules(forward.constants());
-  if (forward.narrows && !forward.restoresShift)
-    modules.push_back(RowShifter::module());
   if (given.quantizesIncoming())
     modules.push_back(quantizerOf(forward, kSides[0],
                                   {.dtype = given.incomingDtype,
@@ -87,8 +85,6 @@ std::vector<Module> Converter::modules(const BackwardConfiguration &given) {
 Converter::Converter(const BackwardConfiguration &given, Loader &loader) {
   if (given.narrowsAgain)
     narrower.emplace(loader);
-  if (given.forward.narrows && !given.forward.restoresShift)
-    shifter.emplace(loader);
   if (given.quantizesIncoming())
     quantizeIncoming.emplace(loader.next());
   if (given.hasCentres)
@@ -104,7 +100,7 @@ Converter::Room Converter::provide(Operands &operands, const Options &options, c
   const Axis rotated{"rotated head_dim", options.compiled.headWidth};
   if (options.compiled.narrows)
     room.narrowed.emplace(operands, options, shape, arguments, workspace, Operands::Use::Read);
-  if (shifter)
+  if (options.compiled.shiftsLse())
     room.lse = workspace.carve(KILN_DTYPE_F32, {shape.querySlabs, shape.heads, shape.queries});
   if (quantizeIncoming) {
     room.incoming = workspace.carveAligned(
@@ -128,9 +124,10 @@ void Converter::addBefore(Launches &launches, const Operands &given, Operands &c
     narrower->add(launches, given, options, shape, *room.narrowed);
   if (room.narrowed)
     room.narrowed->replaceInputs(converted);
-  if (shifter)
-    shifter->add(launches, given["lse"], -1, room.narrowed->shifts,
-                 converted.pass("lse", room.lse));
+  if (options.compiled.shiftsLse()) {
+    converted.pass("shift.given", given["lse"]);
+    converted.pass("lse", room.lse);
+  }
   if (quantizeIncoming) {
     addQuantizing(launches, *quantizeIncoming, given, kSides[0], given["out_gradient"],
                   converted.pass("out_gradient", room.incoming), room.incomingDescale);

@@ -35,7 +35,6 @@ public:
 
 private:
   std::optional<Narrower> narrower;
-  std::optional<RowShifter> shifter;
   std::optional<Step> quantizeIncoming, rotateCentres;
   std::array<std::optional<Step>, 2> rotateBack;
 };

@@ -8,11 +8,6 @@
 
 namespace kiln::attention {
 
-/// Whether the lse or `highest` may need back what centring the keys took from them.
-static bool shiftsRows(const Configuration &given) {
-  return given.narrows && !given.restoresShift && !given.hasRoughWeights;
-}
-
 static Module attendingModule(const Configuration &given) {
   nlohmann::json constants = given.constants();
   constants["OUT_T"] = spell(given.outDtype);
@@ -31,6 +26,8 @@ static Module attendingModule(const Configuration &given) {
   addBlockHook(constants, given, Listed::Keys);
   if (given.hasRoughWeights)
     constants["EXACT_WEIGHTS"] = false;
+  else if (given.shiftsLse())
+    constants["shift"] = "RowShift";
 
   // Such plans promise one another's bits, so none may have tiles of its own.
   const bool isInvariant =
@@ -46,8 +43,6 @@ std::vector<Module> ForwardPlan::modules(const Configuration &given) {
   const auto add = [&](const auto &more) { std::ranges::copy(more, std::back_inserter(modules)); };
   if (given.narrows)
     add(Narrower::modules(given.constants()));
-  if (shiftsRows(given))
-    modules.push_back(RowShifter::module());
   if (given.blockMask == KILN_BLOCK_MASK_BUILT)
     modules.push_back(blockMaskBuilder(multiplying, Listed::Keys));
   if (given.splits != KILN_SPLITS_NONE)
@@ -64,8 +59,6 @@ struct ForwardPlan::Kernels {
         workers(openDevice(given.device()).workers()) {
     if (given.narrows)
       narrower.emplace(loader);
-    if (shiftsRows(given))
-      shifter.emplace(loader);
     if (given.blockMask == KILN_BLOCK_MASK_BUILT)
       maskBuilder.emplace(loader.next());
     if (given.splits != KILN_SPLITS_NONE)
@@ -80,7 +73,6 @@ struct ForwardPlan::Kernels {
   int64_t workers;
   bool othersCount;
   std::optional<Narrower> narrower;
-  std::optional<RowShifter> shifter;
   std::optional<Step> maskBuilder;
   std::optional<Splitter> splitter;
 };
@@ -187,10 +179,6 @@ void ForwardPlan::run(Operands &operands, const Arguments &arguments,
     launches.add(kernels->attend, operands, hasWork);
   else
     launches.addWithCounter(kernels->attend, operands, hasWork, nullptr);
-  if (kernels->shifter)
-    for (const Name name : {Name("lse"), Name("statistics.highest")})
-      if (const Operands::Operand *rows = operands.find(name))
-        kernels->shifter->add(launches, rows->tensor, 1, narrowed->shifts, rows->tensor);
   launches.enqueue(launch);
   kernels->status.report(words);
 }

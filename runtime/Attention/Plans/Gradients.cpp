@@ -76,6 +76,8 @@ auto GradientKernels::walks(const BackwardConfiguration &given)
     rows.constants.update({{"statistics", "Reciprocals"}, {"out_descale", "PerHead"}});
   if (forward.hasRemainder)
     rows.constants["remainder"] = "Remainder";
+  if (forward.shiftsLse())
+    rows.constants["shift"] = "ShiftedLse";
   walks.emplace_back(Walk::Queries, rows);
 
   Module queries{"attention_backward_queries", common, forward.mods};

@@ -46,6 +46,7 @@ void Narrowed::replaceInputs(Operands &operands) const {
     descales[index].addTo(operands, kDescales[index], Operands::Use::Unchecked);
   }
   operands.pass("score.shifts", shifts);
+  operands.pass("shift.shifts", shifts);
 }
 
 StandIns::StandIns(const Arguments &given) : arguments(given) {
@@ -80,9 +81,6 @@ std::vector<Module> Narrower::modules(const nlohmann::json &attention) {
 
 void Narrower::add(Launches &launches, const Operands &problem, const Options &options,
                    const Shape &shape, const Narrowed &narrowed) const {
-  // No kernel writes the shifts of a sequence that is skipped.
-  if (options.min_seqlen_q > 0 && !options.has_narrowed)
-    launches.zero(narrowed.shifts);
   for (size_t index = 0; index < steps.size(); ++index) {
     const size_t input = std::array{1, 0, 1, 2}[index]; // The centres are those of k.
     Operands own(&problem);
@@ -94,16 +92,6 @@ void Narrower::add(Launches &launches, const Operands &problem, const Options &o
     checkTickets(out, {layout, shape.batch.extent, KILN_NARROW_BLOCK});
     launches.add(steps[index], own, index == 0 || !out.empty());
   }
-}
-
-void RowShifter::add(Launches &launches, const Tensor &rows, double sign, const Tensor &shifts,
-                     const Tensor &out) const {
-  Operands own;
-  own.pass("rows", rows);
-  own.pass("shifts", shifts);
-  own.pass("out", out);
-  own.pass("sign", sign);
-  launches.add(step, own, !rows.empty());
 }
 
 } // namespace kiln::attention

@@ -52,19 +52,4 @@ private:
   std::array<Step, 4> steps;
 };
 
-/// A use of shift_rows.tile.
-class RowShifter {
-public:
-  static Module module() { return {.name = "shift_rows", .isTunable = false}; }
-
-  explicit RowShifter(Loader &loader) : step(loader.next()) {}
-
-  /// out = rows + sign * shifts
-  void add(Launches &launches, const Tensor &rows, double sign, const Tensor &shifts,
-           const Tensor &out) const;
-
-private:
-  Step step;
-};
-
 } // namespace kiln::attention

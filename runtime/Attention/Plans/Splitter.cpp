@@ -37,8 +37,9 @@ std::array<Module, 2> Splitter::modules(kiln_splits splits, const nlohmann::json
 Module Splitter::mergeModule(const nlohmann::json &forward) {
   Module merge{"attention_merge",
                {{"OUT_T", forward.at("OUT_T")}, {"query_layout", forward.at("query_layout")}}};
-  if (forward.at("remainder") != "None")
-    merge.constants["remainder"] = forward.at("remainder");
+  for (const char *hook : {"remainder", "shift"})
+    if (forward.value(hook, "None") != "None")
+      merge.constants[hook] = forward.at(hook);
   return merge;
 }
 

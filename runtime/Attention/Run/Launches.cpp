@@ -18,7 +18,7 @@ void Launches::zero(const Tensor &carved) {
     elements = std::max(elements, carved.shape[axis] * carved.strides[axis]);
   const int bytes = std::ranges::find(kDtypes, carved.dtype, &Dtype::code)->bytes;
   if (!carved.empty())
-    zeroed.at(zeroedCount++) = {carved.data, elements * bytes / sizeof(int32_t)};
+    zeroed = {static_cast<int32_t *>(carved.data), elements * bytes / sizeof(int32_t)};
 }
 
 void Launches::add(const Step &step, const Operands &operands, bool hasWork) {
@@ -38,8 +38,8 @@ void Launches::enqueue(const kiln_launch_options &options) {
   const Launcher &any = *launches[0].launcher;
   if (counterCount > 0)
     any.zero(counters.data, kCounterWords * counterCount, options);
-  for (const auto [first, count] : std::span(zeroed).first(zeroedCount))
-    any.zero(first, count, options);
+  if (!zeroed.empty())
+    any.zero(zeroed.data(), zeroed.size(), options);
 
   kiln_launch_options own = options;
   own.workspace_bytes = kCounterWords * sizeof(int32_t);

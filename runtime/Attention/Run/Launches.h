@@ -24,7 +24,7 @@ public:
 
   /// A word beside the counters, which is zero at first as they are.
   Tensor zeroedWord();
-  /// Has a tensor that was carved from the workspace zeroed first.
+  /// Has one tensor that was carved from the workspace zeroed first.
   void zero(const Tensor &carved);
 
   void enqueue(const kiln_launch_options &options);
@@ -38,15 +38,10 @@ private:
     void *counter;
   };
 
-  struct Words {
-    void *first;
-    size_t count;
-  };
-
   Tensor counters;
-  size_t launchCount = 0, counterCount = 0, zeroedCount = 0;
+  size_t launchCount = 0, counterCount = 0;
+  std::span<int32_t> zeroed;
   std::array<Launch, kMost> launches;
-  std::array<Words, 2> zeroed;
   std::array<ArgumentBlock, kMost> blocks;
 };
 

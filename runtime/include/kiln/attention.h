@@ -187,7 +187,7 @@ typedef struct kiln_narrowed {
   const kiln_tensor *k_descale;
   const kiln_tensor *v_descale;
   const kiln_tensor *key_centres; ///< f32 (B, Hk, D), not rotated.
-  /// Rows: what centring took from each query's scores. With min_seqlen_q, zero it first.
+  /// Rows: what centring took from each query's scores.
   const kiln_tensor *score_shift;
 } kiln_narrowed;
 
