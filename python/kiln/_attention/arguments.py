@@ -22,11 +22,8 @@ def arguments_of(
     q: Tensor, k: Tensor, v: Tensor, options: Mapping[str, Any], may_draw: bool
 ) -> Given:
     """In k and v, tokens then come before heads. Without `may_draw`, dropout needs its seed."""
-    if (
-        not is_dynamo_compiling()
-        and type(q) is type(v) is Tensor
-        and _PASSED_ON.issuperset(options)
-    ):
+    is_usual = not is_dynamo_compiling() and type(q) is type(v) is Tensor
+    if is_usual and _PASSED_ON.issuperset(options):
         return {"q": q, "k": k, "v": v, **options}
 
     inputs = {"q": q, "k": k, "v": v}

@@ -84,9 +84,8 @@ def attention(
         out: Where to write the result: as q, but Dv wide. It may not overlap an input.
         options: `kiln.Options` describes them.
     """
-    if out is None and (
-        is_autocast_enabled() or is_autocast_enabled("cpu")
-    ):  # The first is CUDA's.
+    is_cast = is_autocast_enabled() or is_autocast_enabled("cpu")  # With no name, it tells of CUDA.
+    if is_cast and out is None:
         q, k, v = autocast(q), autocast(k), autocast(v)
         if "qv" in options:
             options["qv"] = autocast(options["qv"])
