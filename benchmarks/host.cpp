@@ -54,7 +54,8 @@ private:
       const auto start = std::chrono::steady_clock::now();
       for (int count = 0; count < kCalls; ++count)
         call(number++);
-      const std::chrono::duration<double, std::micro> span = std::chrono::steady_clock::now() - start;
+      const std::chrono::duration<double, std::micro> span =
+          std::chrono::steady_clock::now() - start;
       sample = span.count() / kCalls;
     }
     std::ranges::sort(samples);
@@ -74,7 +75,8 @@ int main() try {
     return bench.tensor(KILN_DTYPE_BF16, {batch, tokens, count, 128});
   };
   for (const int batch : {8, 64}) {
-    const kiln_tensor q = heads(batch, 128, 32), out = heads(batch, 128, 32), kv = heads(batch, 128, 8);
+    const kiln_tensor q = heads(batch, 128, 32), out = heads(batch, 128, 32),
+                      kv = heads(batch, 128, 8);
     bench.measure(batch == 8 ? "dense" : "dense, with a ticket counter", {.causal = batch == 8},
                   {.q = &q, .k = &kv, .v = &kv, .out = &out});
   }
