@@ -42,8 +42,10 @@ void addCentring(std::vector<Module> &all) {
     const nlohmann::json wide = with(all.front(), {{"T", plain.constants["OUT_T"]}}).constants;
     std::ranges::copy(Narrower::modules(wide), std::back_inserter(all));
     all.push_back(with(plain, {{"shift", "RowShift"}}));
+    const kiln_splits splits =
+        plain.constants.value("INVARIANT", false) ? KILN_SPLITS_INVARIANT : KILN_SPLITS_BALANCED;
     if (plain.constants.value("splits", "Whole") != "Whole")
-      all.push_back(Splitter::mergeModule(all.back().constants));
+      std::ranges::copy(Splitter::modules(splits, all.back().constants), std::back_inserter(all));
   } else {
     all.push_back(with(GradientKernels::rowsModule(plain.constants, plain.constants["GRADIENT_T"]),
                        {{"shift", "ShiftedLse"}}));
