@@ -12,6 +12,7 @@ from support import (
     E4M3,
     ROOT,
     amid_poison,
+    as_saved,
     assert_same_bits,
     differentiate,
     draw,
@@ -154,9 +155,11 @@ def test_packed(device):
     check_as_built_in(*inputs, **layout)
 
     slopes, incoming = torch.rand(4, device=device) / 8, torch.randn_like(inputs[0])
-    out, _, gradients = differentiate(*inputs, incoming, **as_mods(slopes, 50), **layout)
+    options = as_mods(slopes, 50) | layout
+    *_, gradients = differentiate(*inputs, incoming, **options)
+    saved = as_saved(kiln.attention(*learned(*inputs), **options))
     oracle = oracle_for(*inputs, alibi_slopes=slopes, window=(50, 0), **layout)
-    oracle.check_gradients(gradients, out, incoming, None)
+    oracle.check_gradients(gradients, saved, incoming, None)
 
 
 @pytest.mark.parametrize("queries", [1, 3])
