@@ -1,5 +1,5 @@
-// Kernels that are loaded already, by what is compiled into them. With these a call can be planned
-// in less than a microsecond.
+// Kernels that are loaded already, by what is compiled into them. With these a call is planned
+// without reading a file or a setting.
 #pragma once
 
 #include <mutex>
