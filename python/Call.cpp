@@ -21,6 +21,10 @@ int64_t Argument::integer() const {
   return overflow == 0 ? number : overflow * INT64_MAX;
 }
 
+int32_t Argument::count() const {
+  return static_cast<int32_t>(std::clamp<int64_t>(integer(), INT32_MIN, INT32_MAX));
+}
+
 double Argument::real() const {
   if (!nb::isinstance<nb::float_>(value) && !nb::isinstance<nb::int_>(value) &&
       !isNumberOf("Real", value))

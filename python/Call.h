@@ -15,6 +15,8 @@ struct Argument {
   bool flag() const;
   /// One beyond 64 bits saturates.
   int64_t integer() const;
+  /// Saturates at 32 bits. Nothing is longer or more than that, so any greater one means the same.
+  int32_t count() const;
   double real() const;
   const char *text() const;
 

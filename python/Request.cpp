@@ -63,11 +63,6 @@ int leewayOf(Form form) {
   }
 }
 
-/// No sequence is longer than the largest, so any greater length means the same.
-int32_t lengthOf(const Argument &argument) {
-  return static_cast<int32_t>(std::clamp<int64_t>(argument.integer(), INT32_MIN, INT32_MAX));
-}
-
 kiln_dtype precisionOf(const Argument &argument) {
   if (!argument.value.equal(nb::str("fp8")))
     refuse(R"(precision must be "fp8" or None, not {})", nb::repr(argument.value).c_str());
@@ -130,8 +125,8 @@ void Request::readOption(const Option &option, const Argument &argument) {
                        else
                          values.forbidden |= choice;
                      },
-                     [&](int32_t Values::*at) { values.*at = lengthOf(argument); },
-                     [&](int64_t Values::*at) { values.*at = lengthOf(argument); },
+                     [&](int32_t Values::*at) { values.*at = argument.count(); },
+                     [&](int64_t Values::*at) { values.*at = argument.count(); },
                      [&](int64_t attention::Arguments::*at) { arguments.*at = argument.integer(); },
                      [&](float Values::*at) { values.*at = static_cast<float>(argument.real()); },
                      [&](std::optional<float> Values::*at) {

@@ -11,10 +11,6 @@ namespace {
 
 using attention::Option;
 
-int32_t countOf(const Argument &argument) {
-  return static_cast<int32_t>(std::clamp<int64_t>(argument.integer(), INT32_MIN, INT32_MAX));
-}
-
 /// Removes an entry of a dict, and returns its value or None.
 nb::object pop(const nb::dict &given, std::string_view name) {
   return given.attr("pop")(name, nb::none());
@@ -26,7 +22,7 @@ public:
   explicit Layer(const nb::dict &given) {
     const auto count = [&](const char *name) {
       const nb::object value = pop(given, name);
-      return value.is_none() ? 0 : countOf({name, value});
+      return value.is_none() ? 0 : Argument{name, value}.count();
     };
     layer.heads = count("heads"), layer.kv_heads = count("kv_heads");
     layer.key_layouts = count("key_layouts");
@@ -67,13 +63,13 @@ private:
   kiln_plan_options options;
 };
 
-/// Returns the path of each kernel's entry.
+/// Returns the path of each kernel's entry. A kernel that the cache could not take has none.
 std::vector<std::string> warm(const nb::dict &given, const std::vector<nb::dict> &described,
                               const std::vector<int32_t> &pageSizes) {
   const Call call(given);
   const auto count = [&](const char *name) {
     const auto found = call.find(name);
-    return found ? countOf(*found) : 0;
+    return found ? found->count() : 0;
   };
   const auto dtype = [&](const char *name) {
     const auto found = call.find(name);
@@ -113,7 +109,8 @@ std::vector<std::string> warm(const nb::dict &given, const std::vector<nb::dict>
 
   std::vector<std::string> paths;
   const auto note = [](void *paths, const kiln_image *image, size_t, size_t) {
-    static_cast<std::vector<std::string> *>(paths)->emplace_back(kiln_image_path(image));
+    if (const char *path = kiln_image_path(image))
+      static_cast<std::vector<std::string> *>(paths)->emplace_back(path);
   };
   const kiln_warm_options options{.struct_size = sizeof options,
                                   .bundle = text("bundle"),

@@ -51,6 +51,7 @@ def warm(
 
     Its calls of `attention`, `append`, `rotary` and `merge` then compile nothing, and may be
     captured in a CUDA graph. Returns the path of each kernel's entry in the cache or the bundle.
+    If the cache cannot be written, the kernels stay in memory and have no path.
 
     Args:
         model: A config of transformers, the path of a config.json or of its folder, or a dict for

@@ -79,6 +79,18 @@ def test_limits_leave_kernels_out(tmp_path):
     assert tiles(max_tokens=100) == [False, True]
 
 
+def test_a_cache_that_cannot_be_written_leaves_the_kernels_in_memory(tmp_path):
+    (tmp_path / "file").touch()
+    script = f"""
+        import torch, kiln
+        assert kiln.warm([{LAYER}], device="cpu", **{DECODE}) == []
+        compiled = kiln.compile_count()
+        kiln.warm([{LAYER}], device="cpu", **{DECODE})
+        assert kiln.compile_count() == compiled > 0
+    """
+    run_script(script, KILN_CACHE_DIR=str(tmp_path / "file" / "cache"))
+
+
 def test_a_layer_takes_attentions_keywords():
     options = {"window": (7, 0), "softcap": 30.0, "sinks": torch.zeros(4), "query_offset": 3}
     (kernel,) = attending(kiln.warm([LAYER | options], device="cpu", **DECODE))
