@@ -2,7 +2,6 @@
 
 #include <future>
 
-#include "runtime/Devices/Device.h"
 #include "runtime/Images/KernelLibrary.h"
 #include "runtime/Support/Error.h"
 #include "runtime/Tuning/Override.h"
@@ -21,8 +20,7 @@ static Request requestFor(const Module &module, std::string_view target) {
                           kernelLibrary());
 }
 
-kiln_image obtainModule(const Module &module, kiln_device device) {
-  const Target target = targetOf(device);
+kiln_image obtainModule(const Module &module, kiln_device device, Target target) {
   for (const nlohmann::json &value : module.constants)
     if (target.fp8 == Fp8Format::None && (value == "e4m3" || value == "e5m2"))
       fail(KILN_ERROR_DEVICE,
@@ -37,10 +35,11 @@ std::vector<kiln_image> obtainModules(const std::vector<Module> &modules, kiln_d
   // Only this thread knows that it is frozen, and then there is nothing to wait for.
   const auto policy =
       isFrozen() || modules.size() == 1 ? std::launch::deferred : std::launch::async;
+  const Target target = targetOf(device);
   std::vector<std::future<kiln_image>> pending;
   pending.reserve(modules.size());
   for (const Module &module : modules)
-    pending.push_back(std::async(policy, obtainModule, module, device));
+    pending.push_back(std::async(policy, obtainModule, module, device, target));
 
   std::vector<kiln_image> images;
   images.reserve(pending.size());

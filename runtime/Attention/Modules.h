@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "runtime/Devices/Device.h"
 #include "runtime/Images/Images.h"
 
 namespace kiln::attention {
@@ -17,7 +18,8 @@ struct Module {
 
 void to_json(nlohmann::json &json, const Module &module);
 
-kiln_image obtainModule(const Module &module, kiln_device device);
+/// Safe on any thread. Finding the target is not: that asks the driver, in the thread's context.
+kiln_image obtainModule(const Module &module, kiln_device device, Target target);
 /// Compiles in parallel.
 std::vector<kiln_image> obtainModules(const std::vector<Module> &modules, kiln_device device);
 

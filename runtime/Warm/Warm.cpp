@@ -45,8 +45,9 @@ static void obtainAll(const std::vector<Module> &modules, const kiln_warm_option
 }
 
 void load(const Needs &needs, kiln_device device, const kiln_warm_options &options) {
+  const Target target = targetOf(device);
   obtainAll(needs.modules(), options,
-            [&](const Module &module) { return attention::obtainModule(module, device); });
+            [&](const Module &module) { return attention::obtainModule(module, device, target); });
   // On this thread, whose context is the one that they are loaded in.
   for (const auto &[configuration, each] : needs.attends)
     const attention::ForwardPlan plan(each, attention::Lookup::Remembered);

@@ -112,6 +112,15 @@ TEST_F(CudaAttention, APlanKeepsTheContextThatItWasMadeIn) {
   EXPECT_EQ(contextDepth(), 0);
 }
 
+TEST_F(CudaAttention, APlanThatCompilesInParallelTriesTheDriverInItsOwnContext) {
+  options.splits = KILN_SPLITS_BALANCED;
+  pushContext(2 + kContextStep);
+  recording() = {};
+  const Plan plan(options);
+  popContext();
+  EXPECT_THAT(recording().calls, Not(Contains("encode on 1")));
+}
+
 TEST_F(CudaAttention, AnUnknownParameterIsNamed) {
   useKernel("visible.stride");
   EXPECT_THAT([&] { runOnce(); }, fails(KILN_ERROR_SOURCE, HasSubstr("visible.stride")));

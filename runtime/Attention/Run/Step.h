@@ -14,7 +14,8 @@ inline std::string_view hookOf(std::string_view name) { return name.substr(0, na
 class Step {
 public:
   Step(kiln_image image, kiln_device device);
-  Step(const Module &module, kiln_device device) : Step(obtainModule(module, device), device) {}
+  Step(const Module &module, kiln_device device)
+      : Step(obtainModule(module, device, targetOf(device)), device) {}
 
   const Launcher &launcher() const { return kernel; }
 
