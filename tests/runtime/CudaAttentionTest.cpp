@@ -118,7 +118,7 @@ TEST_F(CudaAttention, APlanThatCompilesInParallelTriesTheDriverInItsOwnContext) 
   recording() = {};
   const Plan plan(options);
   popContext();
-  EXPECT_THAT(recording().calls, Not(Contains("encode on 1")));
+  EXPECT_THAT(recording().calls, testing::Not(Contains("encode on 1")));
 }
 
 TEST_F(CudaAttention, AnUnknownParameterIsNamed) {
