@@ -96,10 +96,8 @@ NB_MODULE(_native, module) {
   module.def("cache_fp8", [] { return text(kiln_cache_fp8); }, WithoutGil());
   module.def("cache_prune", prune, "max_size"_a.none(), WithoutGil());
   module.def("forget", [] { kiln_forget_kernels(), ++forgettings; });
-  module.def("attach", [](nb::callable before, bool isHip) {
-    beforeCompiling = before.release();
-    gpuType = isHip ? KILN_DEVICE_HIP : KILN_DEVICE_CUDA;
-  });
+  module.def("before_compiling", [](nb::callable hook) { beforeCompiling = hook.release(); });
+  module.def("use_hip", [] { gpuType = KILN_DEVICE_HIP; });
 
   defineTensors(module);
   defineAttention(module);

@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol, runtime_checkable
 
 import torch
 
-import kiln._torch.operators  # noqa: F401 - It tells the runtime whose GPUs PyTorch has.
+import kiln._torch.tensors  # noqa: F401 - It tells the runtime whose GPUs PyTorch has.
 from kiln import _native
 from kiln._nvrtc import configure_nvrtc
 

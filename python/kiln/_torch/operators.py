@@ -204,4 +204,4 @@ def _before_compiling() -> bool:
 
 
 configure_nvrtc()
-_native.attach(_before_compiling, bool(torch.version.hip))
+_native.before_compiling(_before_compiling)

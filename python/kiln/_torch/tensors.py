@@ -10,6 +10,9 @@ from torch import Tensor
 
 from kiln import _native
 
+if torch.version.hip:
+    _native.use_hip()
+
 DTYPE_NAMES = {
     torch.float32: "f32",
     torch.float16: "f16",
