@@ -86,6 +86,7 @@ static void lowerForHopper(OpPassManager &pm) {
 static void lowerForLockstep(OpPassManager &pm, bool ptx) {
   OpPassManager &kernels = pm.nest<func::FuncOp>();
   kernels.addPass(createExpandShortcuts({.ptx = ptx}));
+  kernels.addPass(createDeinterleaveDots());
   fitDotsToTensorCores(kernels, 32); // They have less shared memory.
   saveIndexWork(kernels);
   kernels.addPass(lockstep::createFeedDots());
@@ -106,6 +107,7 @@ static void lowerForCpu(OpPassManager &pm) {
   using namespace cpu;
   OpPassManager &kernels = pm.nest<func::FuncOp>();
   kernels.addPass(createExpandShortcuts());
+  kernels.addPass(createDeinterleaveDots());
   kernels.addPass(createExpandScans());
   kernels.addPass(createWidenDots());
   kernels.addPass(createCSEPass()); // Dots that share an operand widen it once.

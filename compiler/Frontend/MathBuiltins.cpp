@@ -171,7 +171,7 @@ static void requireFactors(Emitter &e, StringRef name, ArrayRef<Object> operands
 }
 
 static Object dot(Emitter &e, const Objects &args) {
-  const Object &a = args[0], &b = args[1], &acc = args[2];
+  const Object &a = args[0], &b = args[1], &acc = args[2], &interleaved = args[3];
   requireFactors(e, "dot", {a, b});
   if (!tile::canMultiply(e.dtypeOf(a), e.dtypeOf(b)))
     e.fail("'dot' needs operands of one dtype, not {0} and {1}; convert one with .to",
@@ -184,7 +184,12 @@ static Object dot(Emitter &e, const Objects &args) {
   Value start = acc.is<Value>() ? acc.get<Value>() : Value();
   if (!acc.is<None>() && (!start || start.getType() != type))
     e.fail("this dot's accumulator must be {0}, not {1}", describeValueOf(type), describe(acc));
-  return e.emit<tile::DotOp>(type, a.get<Value>(), b.get<Value>(), start);
+  if (!interleaved.is<bool>())
+    e.fail("'interleaved' must be True or False, not {0}", describe(interleaved));
+  if (interleaved.get<bool>() && !tile::DotOp::canInterleave(tile::typeOf(a.get<Value>())))
+    e.fail("an interleaved dot needs fp8 with a multiple of 32 columns, not {0}", describe(a));
+  return e.emit<tile::DotOp>(type, a.get<Value>(), b.get<Value>(), start, /*stage=*/0,
+                             interleaved.get<bool>());
 }
 
 static Object dotSum(Emitter &e, const Objects &args) {
@@ -214,7 +219,7 @@ ArrayRef<Builtin> mathBuiltins() {
       {{"min", {"x", "axis"}, {None{}}}, reduce<tile::Combiner::Min>},
       {{"sum", {"x", "axis"}, {None{}}}, reduce<tile::Combiner::Sum>},
       {{"cumsum", {"x", "reverse"}, {false}}, cumsum},
-      {{"dot", {"a", "b", "acc"}, {None{}}}, dot},
+      {{"dot", {"a", "b", "acc", "interleaved"}, {None{}, false}}, dot},
       {{"dot_sum", {"a"}}, dotSum},
   };
   return builtins;

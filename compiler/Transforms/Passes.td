@@ -54,6 +54,13 @@ def SplitF32Dots : KernelPass<"split-f32-dots"> {
   let dependentDialects = ["::mlir::math::MathDialect"];
 }
 
+def DeinterleaveDots : KernelPass<"deinterleave-dots"> {
+  let summary = "Make each interleaved dot a plain one, for targets that have no use for that order";
+  let description = [{
+    One more dot, with a permutation matrix, puts the left operand's columns in the same order.
+  }];
+}
+
 def ExpandShortcuts : KernelPass<"expand-shortcuts"> {
   let summary = "Spell out in plain arithmetic the ops that only some hardware has a short way to";
   let description = [{

@@ -68,7 +68,8 @@ struct SliceDots : impl::SliceDotsBase<SliceDots> {
     auto scheduled = getOperation()->getAttrOfType<IntegerAttr>(pipe::kSliceDepthAttr);
     for (auto dot : collect<tile::DotOp>(getOperation())) {
       bool isWanted = scheduled || dot.getLhs().getType().getElementType().isF32();
-      if (isWanted && canSlice(dot.getLhs(), 1) && canSlice(dot.getRhs(), 0))
+      if (isWanted && !dot.getInterleaved() && canSlice(dot.getLhs(), 1) &&
+          canSlice(dot.getRhs(), 0))
         multiplyBySlices(dot, scheduled ? scheduled.getInt() : f32Depth);
     }
   }

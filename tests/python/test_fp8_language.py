@@ -58,8 +58,12 @@ def check_product(device, a_dtype=E4M3, b_dtype=E4M3, n=64, k=64, **kind):
         stored = whole.to(dtype)[:, bool(kind.get("STRIDED")) :][:, : shape[1]]
         return stored, stored.double().T if transposed else stored.double()
 
-    a, exact_a = draw(400, 300, a_dtype, kind.get("A_TRANSPOSED"))
-    b, exact_b = draw(300, n - 3, b_dtype, kind.get("B_TRANSPOSED"))
+    depth = 304 if kind.get("INTERLEAVED") else 300
+    a, exact_a = draw(400, depth, a_dtype, kind.get("A_TRANSPOSED"))
+    b, exact_b = draw(depth, n - 3, b_dtype, kind.get("B_TRANSPOSED"))
+    if kind.get("INTERLEAVED"):
+        order = [0, 1, 8, 9, 2, 3, 10, 11, 4, 5, 12, 13, 6, 7, 14, 15]
+        exact_a = exact_a.unflatten(1, (-1, 16))[..., order].flatten(1)
     c = Guarded((400, n - 3), torch.float32, device)
     load("fp8_dots", A=a_dtype, B=b_dtype, N=n, K=k, **kind)(a, b, c.tensor)
     assert_holds(c, exact_a @ exact_b)
@@ -77,6 +81,15 @@ def test_operands_from_anywhere(device, a_transposed, b_transposed, kind):
 @pytest.mark.parametrize("b_transposed", [False, True])
 def test_promotion_at_every_swizzle(device, n, k, b_transposed):
     check_product(device, n=n, k=k, PROMOTED=True, B_TRANSPOSED=b_transposed)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [{}, {"B_TRANSPOSED": True}, {"B_TRANSPOSED": True, "COMPUTED": True, "PROMOTED": True}],
+    ids=str,
+)
+def test_interleaved_rows(device, kind):
+    check_product(device, E5M2, INTERLEAVED=True, **kind)
 
 
 @pytest.mark.parametrize("dtypes", [(E4M3, E5M2), (E5M2, E4M3), (E5M2, E5M2)], ids=str)

@@ -129,12 +129,18 @@ LogicalResult ReduceOp::verify() {
   return verifyResultShape(*this, {getSource().getType().getDimSize(1 - getAxis())});
 }
 
+bool DotOp::canInterleave(RankedTensorType lhs) {
+  return isFp8(lhs) && lhs.getDimSize(1) % 32 == 0;
+}
+
 LogicalResult DotOp::verify() {
   ArrayRef<int64_t> lhs = getLhs().getType().getShape(), rhs = getRhs().getType().getShape();
   if (!canMultiply(getElementTypeOrSelf(getLhs()), getElementTypeOrSelf(getRhs())))
     return emitOpError("needs operands of one element type, or two of fp8");
   if (lhs[1] != rhs[0])
     return emitOpError("multiplies ") << lhs[1] << " columns with " << rhs[0] << " rows";
+  if (getInterleaved() && !canInterleave(getLhs().getType()))
+    return emitOpError("interleaves only fp8, with a multiple of 32 columns");
   return verifyResultShape(*this, {lhs[0], rhs[1]});
 }
 

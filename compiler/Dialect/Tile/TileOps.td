@@ -89,16 +89,20 @@ def Tile_DotOp : Tile_Op<"dot", [Pure,
     `stage` comes from the schedule and leaves the meaning alone: a dot of stage 1 runs beside the
     next iteration's dots of stage 0.
 
+    With `interleaved`, each 16 rows of `rhs` meet the columns 0, 1, 8, 9, 2, 3, 10, 11 ... of `lhs`.
+
     ```mlir
     %c = tile.dot %a, %b, %acc : tensor<128x64xbf16>, tensor<64x256xbf16> -> tensor<128x256xf32>
     ```
   }];
   let arguments = (ins Tile_Factor:$lhs, Tile_Factor:$rhs,
-                       Optional<2DTensorOf<[F32]>>:$acc, DefaultValuedAttr<I32Attr, "0">:$stage);
+                       Optional<2DTensorOf<[F32]>>:$acc, DefaultValuedAttr<I32Attr, "0">:$stage,
+                       DefaultValuedAttr<BoolAttr, "false">:$interleaved);
   let results = (outs 2DTensorOf<[F32]>:$result);
   let assemblyFormat = [{
     $lhs `,` $rhs (`,` $acc^)? attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
   }];
+  let extraClassDeclaration = "static bool canInterleave(::mlir::RankedTensorType lhs);";
   let hasVerifier = 1;
 }
 

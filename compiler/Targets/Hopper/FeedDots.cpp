@@ -79,11 +79,16 @@ public:
   }
 
 private:
+  /// The right operand of an fp8 dot, if relays are to transpose and interleave it.
+  tile::LoadOp relayedLoad(tile::DotOp dot) const {
+    return dot.getInterleaved() ? nullptr : asFetchable(dot.getRhs());
+  }
+
   /// A sum that `dot`, which is awaited at `last`, can compute on the way. An instruction adds to
   /// all of its columns or to none, so the dot must start from zero.
   tile::DotSumOp sumBeside(tile::DotOp dot, Operation *last) const {
     int columns = static_cast<int>(dot.getType().getDimSize(1));
-    if (!tile::isFp8(dot.getLhs().getType()) || dot.getAcc() || !asFetchable(dot.getRhs()) ||
+    if (!tile::isFp8(dot.getLhs().getType()) || dot.getAcc() || !relayedLoad(dot) ||
         columnsAtOnce(columns, last != dot) + kMmaColumnStep > kMmaMaxColumns)
       return nullptr;
     for (auto sum : dot->getBlock()->getOps<tile::DotSumOp>())
@@ -104,7 +109,7 @@ private:
     Value lhs = dot.getLhs(), rhs = dot.getRhs();
     RankedTensorType type = tile::typeOf(rhs);
     type = type.clone({type.getDimSize(1) + (withOnes ? kMmaColumnStep : 0), type.getDimSize(0)});
-    if (tile::LoadOp load = asFetchable(rhs)) {
+    if (tile::LoadOp load = relayedLoad(dot)) {
       Value &slot = relayed[{rhs, type}];
       if (!slot) {
         slot = fetch(load, type, addRing(load, tile::typeOf(rhs), nullptr));
@@ -113,7 +118,8 @@ private:
       return {{lhs}, {slot, true}};
     }
     ImplicitLocOpBuilder b(dot.getLoc(), dot);
-    return {{inShared(lhs)}, {inShared(b.createOrFold<tile::TransposeOp>(type, rhs)), true}};
+    return {{dot.getInterleaved() ? lhs : inShared(lhs)},
+            {inShared(b.createOrFold<tile::TransposeOp>(type, rhs)), true}};
   }
 
   bool isBulk(RankedTensorType type, const tile::Access &access) const override {

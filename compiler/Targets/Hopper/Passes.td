@@ -15,8 +15,9 @@ def FeedDots : HopperPass<"feed-dots"> {
 
     But fp8 can be read only along its rows, and a left operand in registers is taken with its
     columns in another order. So a loaded right operand that lies the wrong way is staged, for
-    relays to transpose and reorder, and meets a left operand in registers. In every other fp8 dot
-    both operands are in shared memory, transposed by the workers if need be.
+    relays to transpose and reorder, and meets a left operand in registers. That of an interleaved
+    dot has the order already. In every other fp8 dot both operands are in shared memory, transposed
+    by the workers if need be.
 
     An fp8 dot's sums keep about 14 bits, so kernels add them to a total with `fma`. That becomes
     part of the wait. Where a relayed dot that starts from zero is followed by a `tile.dot_sum` of

@@ -145,3 +145,21 @@ func.func @sums(%v: !tile.view<f8E4M3FN, 2>, %x: !left) -> (!sums, !sums) {
   %4 = tile.dot_sum %x : !left -> !sums
   return %2, %4 : !sums, !sums
 }
+
+// -----
+
+!tile = tensor<64x64xf8E4M3FN>
+
+// The rows are in the order of the left operand's registers already, so no relay is needed.
+// CHECK-LABEL: func.func @interleaved(
+// CHECK-NOT:   via
+// CHECK:       %[[SLOT:.*]] = pipe.fetch
+// CHECK-NOT:   pipe.share
+// CHECK:       pipe.mma %arg1, %[[SLOT]] transposed
+func.func @interleaved(%v: !tile.view<f8E4M3FN, 2>, %x: !tile) {
+  %c0 = arith.constant 0 : i32
+  %0 = tile.load %v[%c0, %c0] axes [0, 1] : !tile.view<f8E4M3FN, 2> -> !tile
+  %1 = tile.transpose %0 : !tile -> !tile
+  %2 = tile.dot %x, %1 {interleaved = true} : !tile, !tile -> tensor<64x64xf32>
+  return
+}
