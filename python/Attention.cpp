@@ -30,7 +30,7 @@ void attend(const nb::dict &given) {
   size_t bytes = 0;
   check(kiln_plan_workspace_bytes_of(plan.get(), &request.arguments, &bytes));
   checkEarlierCalls(request.arguments.q->device);
-  Launch(given["q"], bytes).run(kiln_plan_run, plan.get(), &request.arguments);
+  Launch(request.arguments.q->device, bytes).run(kiln_plan_run, plan.get(), &request.arguments);
 }
 
 /// The report of kiln_image_fp8 on the kernel that `attend` would run.
@@ -47,7 +47,8 @@ void differentiate(const nb::dict &given) {
   size_t bytes = 0;
   check(kiln_backward_plan_workspace_bytes_of(plan.get(), &request.backwardArguments, &bytes));
   checkEarlierCalls(required(request.arguments.out, "out").device);
-  Launch(given["out"], bytes).run(kiln_backward_plan_run, plan.get(), &request.backwardArguments);
+  Launch(request.arguments.out->device, bytes)
+      .run(kiln_backward_plan_run, plan.get(), &request.backwardArguments);
 }
 
 #define KILN_FIELD(name, ...) {#name, &kiln_dropout_arguments::name, __VA_ARGS__}
@@ -64,7 +65,7 @@ void maskDropout(const nb::dict &given) {
   options.query_layout = arguments.cu_seqlens_q ? KILN_LAYOUT_PACKED : KILN_LAYOUT_DENSE;
   options.dropout = static_cast<float>(Argument{"dropout", call["dropout"]}.real());
   const auto plan = rememberedPlan(kiln_dropout_plan_create, kiln_dropout_plan_destroy, options);
-  Launch(call["kept"], kiln_dropout_plan_workspace_bytes(plan.get()))
+  Launch(options.device, kiln_dropout_plan_workspace_bytes(plan.get()))
       .run(kiln_dropout_plan_run, plan.get(), &arguments);
 }
 

@@ -49,8 +49,15 @@ bool Call::flag(const char *name) const {
 }
 
 const kiln_tensor *Call::tensor(const Argument &argument, int leeway) {
-  auto &[object, tensor] = described.emplace_front(nb::borrow(argument.value), kiln_tensor{});
-  return &(tensor = describe(object, argument.name, leeway));
+  auto &[object, tensor] = described.emplace_front(argument.value);
+  describe(tensor, object, argument.name, leeway);
+  if ((leeway & kStored) != 0 && tensor.dtype == KILN_DTYPE_I8) {
+    const std::optional named = find("kv_dtype");
+    if (!named)
+      refuse("{} holds bytes, so kv_dtype must say which kind of fp8 they are", argument.name);
+    tensor.dtype = fp8Dtype(named->value, named->name, tensor.device);
+  }
+  return &tensor;
 }
 
 kiln_argument Call::inC(const Argument &argument) {

@@ -8,8 +8,11 @@
 #include <vector>
 
 #include "python/Tensors.h"
+#include "runtime/Attention/Run/Name.h"
 
 namespace kiln {
+
+using attention::Name;
 
 struct Argument {
   bool flag() const;
@@ -22,12 +25,13 @@ struct Argument {
 
   std::string_view name; ///< A null follows it.
   nb::handle value;
+  Name key = Name::of(name);
 };
 
 /// A tensor among the arguments of a plan's run.
 template <typename Struct>
 struct Field {
-  std::string_view name;
+  Name key;
   const kiln_tensor *Struct::*member;
   int leeway = kExact;
 };
@@ -57,23 +61,36 @@ public:
   template <typename Struct, size_t count>
   bool place(Struct &arguments, const std::array<Field<Struct>, count> &fields,
              const Argument &argument) {
-    const auto *field = std::ranges::find(fields, argument.name, &Field<Struct>::name);
+    const auto *field = std::ranges::find(fields, argument.key, &Field<Struct>::key);
     return field != fields.end() && (arguments.*field->member = tensor(argument, field->leeway));
   }
 
-  /// A struct of those that `fields` name.
+  /// A struct of those that `fields` name. `other` is given each of the rest.
   template <typename Struct, size_t count>
-  Struct tensors(const std::array<Field<Struct>, count> &fields) {
+  Struct tensors(const std::array<Field<Struct>, count> &fields, auto other) {
     Struct arguments{.struct_size = sizeof arguments};
-    forEach([&](const Argument &argument) { place(arguments, fields, argument); });
+    forEach([&](const Argument &argument) {
+      if (!place(arguments, fields, argument))
+        other(argument);
+    });
     return arguments;
+  }
+  auto tensors(const auto &fields) {
+    return tensors(fields, [](const Argument &) {});
   }
 
 private:
+  struct Described {
+    explicit Described(nb::handle given) : object(nb::borrow(given)) {}
+
+    nb::object object;
+    kiln_tensor tensor;
+  };
+
   const nb::dict &given;
   std::array<std::byte, 4096> room;
   std::pmr::monotonic_buffer_resource memory{room.data(), room.size()};
-  std::pmr::forward_list<std::pair<nb::object, kiln_tensor>> described{&memory};
+  std::pmr::forward_list<Described> described{&memory};
 };
 
 /// Refuses one that is null.

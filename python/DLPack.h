@@ -31,12 +31,24 @@ struct Tensor {
   uint64_t byteOffset;
 };
 
+/// Owns its tensor's memory, until `release` is called.
+struct Managed {
+  uint32_t major, minor;
+  void *manager;
+  void (*release)(Managed *);
+  uint64_t flags;
+  Tensor tensor;
+};
+
 /// What a tensor class's `__dlpack_c_exchange_api__` holds. On failure a function sets Python's
 /// error, and returns other than zero.
 struct Exchange {
   uint32_t major, minor;
   const Exchange *previous;
-  void *allocate, *share, *adopt;
+  /// This one calls `report` in place of setting an error.
+  int (*allocate)(Tensor *like, Managed **, void *context,
+                  void (*report)(void *context, const char *kind, const char *message));
+  void *share, *adopt;
   int (*borrow)(void *object, Tensor *);
   int (*currentStream)(DeviceType, int32_t index, void **stream);
 };

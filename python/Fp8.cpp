@@ -61,7 +61,7 @@ void quantize(const nb::dict &given) {
   const auto plan =
       rememberedPlan(kiln_quantize_plan_create, kiln_quantize_plan_destroy, options,
                      {{"dtype", "x's dtype"}, {"head_dim", "x's head_dim"}, {"block", "per"}});
-  Launch(call["x"], kiln_quantize_plan_workspace_bytes(plan.get()))
+  Launch(x.device, kiln_quantize_plan_workspace_bytes(plan.get()))
       .run(kiln_quantize_plan_run, plan.get(), &arguments);
 }
 
@@ -89,8 +89,7 @@ void trainInFp8(const nb::dict &given) {
   const auto plan = remembered<kiln_fp8_training_plan>(make, {{"head_dim", "qkv's head_dim"}},
                                                        options, hasScale, scale);
   checkEarlierCalls(qkv.device);
-  Launch(call["qkv"],
-         kiln_fp8_training_plan_workspace_bytes(plan.get(), qkv.shape[0], qkv.shape[2]))
+  Launch(qkv.device, kiln_fp8_training_plan_workspace_bytes(plan.get(), qkv.shape[0], qkv.shape[2]))
       .run(kiln_fp8_training_plan_run, plan.get(), &arguments);
 }
 

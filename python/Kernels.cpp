@@ -21,7 +21,7 @@ kiln_source toSource(const Source &source) {
 class Kernel {
 public:
   Kernel(const Source &source, const std::optional<std::string> &name, int32_t device)
-      : kernel(planning([&] {
+      : device(toDevice(device)), kernel(planning([&] {
           const kiln_source file = toSource(source);
           return create(kiln_kernel_destroy, kiln_kernel_load, &file, orNull(name),
                         toDevice(device));
@@ -35,20 +35,17 @@ public:
     return result;
   }
 
-  /// `given` has them in that order. It runs on the stream of the first tensor.
+  /// `given` has them in that order.
   void launch(const nb::dict &given) const {
     Call call(given);
     std::vector<kiln_argument> arguments;
-    nb::handle first;
-    call.forEach([&](const Argument &argument) {
-      if (arguments.emplace_back(call.inC(argument)).kind == KILN_ARGUMENT_TENSOR && !first)
-        first = argument.value;
-    });
-    Launch(first, kiln_kernel_workspace_bytes(kernel.get()))
+    call.forEach([&](const Argument &argument) { arguments.push_back(call.inC(argument)); });
+    Launch(device, kiln_kernel_workspace_bytes(kernel.get()))
         .run(kiln_kernel_launch, kernel.get(), arguments.data(), arguments.size());
   }
 
 private:
+  kiln_device device;
   Owned<kiln_kernel> kernel;
 };
 

@@ -52,12 +52,6 @@ void configure(const char *setting, const std::optional<std::string> &value) {
   check(kiln_configure(setting, orNull(value)));
 }
 
-bool hasFnuz(int32_t device) {
-  bool answer = false;
-  check(kiln_device_has_fnuz(toDevice(device), &answer));
-  return answer;
-}
-
 void translate(const std::exception_ptr &thrown, void *) {
   try {
     std::rethrow_exception(thrown);
@@ -89,7 +83,6 @@ NB_MODULE(_native, module) {
   module.def("compile_count", kiln_compile_count,
              "How many times this process has run the compiler.");
   module.def("compile_milliseconds", kiln_compile_milliseconds, "How long those runs took in all.");
-  module.def("has_fnuz", hasFnuz, WithoutGil());
   module.def("check", [](int32_t device) { check(kiln_device_check(toDevice(device))); });
   module.def("tune", tune);
   module.def("cache_list", [] { return text(kiln_cache_list); }, WithoutGil());

@@ -59,13 +59,15 @@ void clear(Options &options) {
 /// The plan that `make` has lately made for the same bytes of `keys`, or else a new one.
 template <typename Plan>
 std::shared_ptr<Plan> remembered(auto make, Spelling spelling, const auto &...keys) {
-  static auto *plans = new Recent<std::shared_ptr<Plan>, std::string, 256>; // The GIL guards them.
-  std::string name;
+  using Bytes = std::array<unsigned char, (sizeof forgettings + ... + sizeof keys)>;
+  static auto *plans = new Recent<std::shared_ptr<Plan>, Bytes, 256>; // The GIL guards them.
+  Bytes bytes;
+  unsigned char *end = bytes.data();
   const auto add = [&](const auto &key) {
-    name.append(reinterpret_cast<const char *>(&key), sizeof key);
+    end = std::copy_n(reinterpret_cast<const unsigned char *>(&key), sizeof key, end);
   };
   add(forgettings), (add(keys), ...);
-  const std::shared_ptr slot = (*plans)[name];
+  const std::shared_ptr slot = (*plans)[bytes];
   if (!*slot)
     *slot = planning(make, spelling);
   return *slot;

@@ -7,14 +7,13 @@ namespace {
 
 using attention::Form;
 using attention::kOptions;
-using attention::Name;
 using attention::Option;
 using attention::Values;
 
-#define KILN_FIELD(name) {#name, &kiln_plan_arguments::name}
+#define KILN_FIELD(name, ...) {#name, &kiln_plan_arguments::name, __VA_ARGS__}
 constexpr auto kForwardFields = std::to_array<Field<kiln_plan_arguments>>(
-    {KILN_FIELD(q), KILN_FIELD(k), KILN_FIELD(v), KILN_FIELD(out), KILN_FIELD(lse),
-     KILN_FIELD(highest), KILN_FIELD(total), KILN_FIELD(remainder)});
+    {KILN_FIELD(q), KILN_FIELD(k, kStored), KILN_FIELD(v, kStored), KILN_FIELD(out),
+     KILN_FIELD(lse), KILN_FIELD(highest), KILN_FIELD(total), KILN_FIELD(remainder)});
 #undef KILN_FIELD
 
 #define KILN_FIELD(name) {"narrowed_" #name, &kiln_narrowed::name}
@@ -45,7 +44,6 @@ struct Visitor : Cases... {
 
 int leewayOf(Form form) {
   switch (form) {
-  case Form::PerSequence:
   case Form::Bounds:
   case Form::Table:
   case Form::List:
@@ -80,9 +78,11 @@ Request::Request(const nb::dict &given) : call(given) {
 void Request::read(const Argument &argument) {
   if (call.place(arguments, kForwardFields, argument))
     return;
-  const Name name = Name::of(argument.name);
-  if (const size_t parts = std::ranges::count(kKeywords, name); parts > 0)
-    readParts(name, parts, argument);
+  const Name name = argument.key;
+  if (name == Name("causal") && isTensor(argument.value))
+    read({"causal_sequences", argument.value});
+  else if (const size_t parts = std::ranges::count(kKeywords, name); parts > 0)
+    readParts(parts, argument);
   else if (argument.name.find('.') != std::string_view::npos)
     captures.push_back({argument.name.data(), call.inC(argument)});
   else if (name == Name("trains"))
@@ -97,9 +97,10 @@ void Request::read(const Argument &argument) {
     throw nb::type_error(fmt::format("{} is not an option of attention", argument.name).c_str());
 }
 
-void Request::readParts(Name keyword, size_t parts, const Argument &argument) {
-  const auto [name, value] = argument;
-  const bool isTuple = nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value);
+void Request::readParts(size_t parts, const Argument &argument) {
+  const auto [name, value, keyword] = argument;
+  const bool isTuple =
+      parts > 1 && (nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value));
   const bool isWhole = parts == 1 || (!isTuple && keyword == Name("descale_block"));
   if (!isWhole && (!isTuple || nb::len(value) != parts))
     throw nb::type_error(fmt::format("{} must be a tuple of {} integers, not {}", name, parts,
@@ -109,7 +110,7 @@ void Request::readParts(Name keyword, size_t parts, const Argument &argument) {
     if (kKeywords[row] != keyword)
       continue;
     if (const nb::object item = isWhole ? nb::borrow(value) : value[part]; !item.is_none())
-      readOption(kOptions[row], {name, item});
+      readOption(kOptions[row], {name, item, keyword});
     ++part;
   }
 }

@@ -21,7 +21,7 @@ public:
 private:
   void read(const Argument &argument);
   /// An option that is a tuple has a row for each of its parts.
-  void readParts(attention::Name keyword, size_t parts, const Argument &argument);
+  void readParts(size_t parts, const Argument &argument);
   void readOption(const attention::Option &option, const Argument &argument);
 
   Call call;

@@ -6,10 +6,11 @@ namespace {
 
 #define KILN_FIELD(name, ...) {#name, &kiln_append_arguments::name, __VA_ARGS__}
 constexpr auto kAppendFields = std::to_array<Field<kiln_append_arguments>>(
-    {KILN_FIELD(k), KILN_FIELD(v), KILN_FIELD(k_cache), KILN_FIELD(v_cache), KILN_FIELD(positions),
-     KILN_FIELD(batch_indices), KILN_FIELD(block_table, kAnyStride),
-     KILN_FIELD(page_indptr, kAnyStride), KILN_FIELD(page_indices, kAnyStride), KILN_FIELD(cos),
-     KILN_FIELD(sin), KILN_FIELD(k_descale, kAnyFloat), KILN_FIELD(v_descale, kAnyFloat)});
+    {KILN_FIELD(k), KILN_FIELD(v), KILN_FIELD(k_cache, kStored), KILN_FIELD(v_cache, kStored),
+     KILN_FIELD(slot_mapping), KILN_FIELD(positions), KILN_FIELD(batch_indices),
+     KILN_FIELD(block_table, kAnyStride), KILN_FIELD(page_indptr, kAnyStride),
+     KILN_FIELD(page_indices, kAnyStride), KILN_FIELD(cos), KILN_FIELD(sin),
+     KILN_FIELD(k_descale, kAnyFloat), KILN_FIELD(v_descale, kAnyFloat)});
 #undef KILN_FIELD
 
 #define KILN_FIELD(name) {#name, &kiln_merge_arguments::name}
@@ -31,23 +32,34 @@ kiln_layout cacheLayout(const kiln_append_arguments &given) {
 
 void append(const nb::dict &given) {
   Call call(given);
-  const kiln_append_arguments arguments = call.tensors(kAppendFields);
   kiln_append_options options;
   clear(options);
+  bool isInterleaved = false;
+  const auto arguments = call.tensors(kAppendFields, [&](const Argument &argument) {
+    if (argument.key == Name("interleaved"))
+      isInterleaved = argument.flag();
+    else if (argument.key == Name("keeps_places"))
+      options.keeps_places = argument.flag();
+    else if (argument.key == Name("token_descales"))
+      options.token_descales = argument.flag();
+    else if (argument.key == Name("kv_dtype"))
+      options.cache_dtype = floatDtype(argument.value, argument.name);
+  });
   options.device = required(arguments.k, "k").device;
   options.dtype = arguments.k->dtype;
-  options.cache_dtype = required(arguments.k_cache, "k_cache").dtype;
+  if (options.cache_dtype == kiln_dtype{})
+    options.cache_dtype = required(arguments.k_cache, "k_cache").dtype;
   options.cache_layout = cacheLayout(arguments);
-  options.keeps_places = call.flag("keeps_places");
+  options.addressing = arguments.slot_mapping ? KILN_ADDRESS_BY_SLOT : KILN_ADDRESS_BY_POSITION;
   if (arguments.cos) {
-    options.rotary = call.flag("interleaved") ? KILN_ROTARY_INTERLEAVED : KILN_ROTARY_HALVES;
+    options.rotary = isInterleaved ? KILN_ROTARY_INTERLEAVED : KILN_ROTARY_HALVES;
     options.angle_dtype = arguments.cos->dtype;
   }
   const auto plan = rememberedPlan(
       kiln_append_plan_create, kiln_append_plan_destroy, options,
       {{"dtype", "k's dtype"}, {"cache_dtype", "k_cache's dtype"}, {"angle_dtype", "cos's dtype"}});
   checkEarlierCalls(options.device);
-  Launch(call["k"], 0).run(kiln_append_plan_run, plan.get(), &arguments);
+  Launch(options.device, 0).run(kiln_append_plan_run, plan.get(), &arguments);
 }
 
 void merge(const nb::dict &given) {
@@ -60,7 +72,7 @@ void merge(const nb::dict &given) {
   options.base_2 = call.flag("base_2");
   const auto plan = rememberedPlan(kiln_merge_plan_create, kiln_merge_plan_destroy, options,
                                    {{"dtype", "outs' dtype"}});
-  Launch(call["outs"], 0).run(kiln_merge_plan_run, plan.get(), &arguments);
+  Launch(options.device, 0).run(kiln_merge_plan_run, plan.get(), &arguments);
 }
 
 } // namespace

@@ -3,13 +3,30 @@
 #include <algorithm>
 #include <array>
 #include <map>
-
-#include "python/DLPack.h"
-
-using namespace nanobind::literals;
+#include <vector>
 
 namespace kiln {
 namespace {
+
+struct Dtype {
+  dlpack::TypeCode code;
+  uint8_t bits;
+  kiln_dtype own;
+  const char *name; ///< Of a float, in PyTorch.
+};
+
+constexpr std::array kDtypes{Dtype{dlpack::kBfloat, 16, KILN_DTYPE_BF16, "bfloat16"},
+                             Dtype{dlpack::kFloat, 32, KILN_DTYPE_F32, "float32"},
+                             Dtype{dlpack::kFloat, 16, KILN_DTYPE_F16, "float16"},
+                             Dtype{dlpack::kE4M3, 8, KILN_DTYPE_E4M3, "float8_e4m3fn"},
+                             Dtype{dlpack::kE5M2, 8, KILN_DTYPE_E5M2, "float8_e5m2"},
+                             Dtype{dlpack::kE4M3Fnuz, 8, KILN_DTYPE_E4M3, "float8_e4m3fnuz"},
+                             Dtype{dlpack::kE5M2Fnuz, 8, KILN_DTYPE_E5M2, "float8_e5m2fnuz"},
+                             Dtype{dlpack::kInt, 32, KILN_DTYPE_I32},
+                             Dtype{dlpack::kInt, 64, KILN_DTYPE_I64},
+                             Dtype{dlpack::kInt, 16, KILN_DTYPE_I16},
+                             Dtype{dlpack::kInt, 8, KILN_DTYPE_I8},
+                             Dtype{dlpack::kBool, 8, KILN_DTYPE_BOOL}};
 
 /// What this file uses of PyTorch, which is imported only when the first tensor comes.
 struct Torch {
@@ -21,35 +38,19 @@ struct Torch {
 
   explicit Torch(const nb::module_ &torch)
       : tensor(torch.attr("Tensor")), parameter(torch.attr("nn").attr("Parameter")),
-        dtype(torch.attr("dtype")), byte(torch.attr("uint8")), isNeg(tensor.attr("is_neg")),
+        dtype(torch.attr("dtype")), outOfMemory(torch.attr("OutOfMemoryError")),
+        isNeg(tensor.attr("is_neg")),
         exchange(*static_cast<dlpack::Exchange *>(
-            nb::cast<nb::capsule>(tensor.attr("__dlpack_c_exchange_api__")).data())) {}
+            nb::cast<nb::capsule>(tensor.attr("__dlpack_c_exchange_api__")).data())) {
+    for (size_t index = 0; kDtypes[index].name; ++index)
+      floats.push_back(torch.attr(kDtypes[index].name));
+  }
 
-  nb::object tensor, parameter, dtype, byte, isNeg;
+  nb::object tensor, parameter, dtype, outOfMemory, isNeg;
   nb::object requiresGrad = nb::steal(PyUnicode_InternFromString("requires_grad"));
-  nb::object newEmpty = nb::steal(PyUnicode_InternFromString("new_empty"));
   dlpack::Exchange exchange;
+  std::vector<nb::object> floats; ///< As kDtypes starts.
 };
-
-struct Dtype {
-  dlpack::TypeCode code;
-  uint8_t bits;
-  kiln_dtype own;
-  std::string_view name;
-};
-
-constexpr std::array kDtypes{Dtype{dlpack::kBfloat, 16, KILN_DTYPE_BF16, "torch.bfloat16"},
-                             Dtype{dlpack::kFloat, 32, KILN_DTYPE_F32, "torch.float32"},
-                             Dtype{dlpack::kFloat, 16, KILN_DTYPE_F16, "torch.float16"},
-                             Dtype{dlpack::kE4M3, 8, KILN_DTYPE_E4M3, "torch.float8_e4m3fn"},
-                             Dtype{dlpack::kE5M2, 8, KILN_DTYPE_E5M2, "torch.float8_e5m2"},
-                             Dtype{dlpack::kE4M3Fnuz, 8, KILN_DTYPE_E4M3, "torch.float8_e4m3fnuz"},
-                             Dtype{dlpack::kE5M2Fnuz, 8, KILN_DTYPE_E5M2, "torch.float8_e5m2fnuz"},
-                             Dtype{dlpack::kInt, 32, KILN_DTYPE_I32},
-                             Dtype{dlpack::kInt, 64, KILN_DTYPE_I64},
-                             Dtype{dlpack::kInt, 16, KILN_DTYPE_I16},
-                             Dtype{dlpack::kInt, 8, KILN_DTYPE_I8},
-                             Dtype{dlpack::kBool, 8, KILN_DTYPE_BOOL}};
 
 std::string spell(nb::handle value) { return nb::str(value).c_str(); }
 
@@ -78,11 +79,31 @@ kiln_device deviceOf(const dlpack::Tensor &tensor) {
 bool hasFnuz(kiln_device device) {
   static std::map<std::pair<int, int>, bool> known; // The GIL guards it.
   const std::pair key(device.type, device.index);
-  if (bool answer = false; !known.contains(key)) {
-    check(kiln_device_has_fnuz(device, &answer));
-    known[key] = answer;
-  }
-  return known[key];
+  if (const auto found = known.find(key); found != known.end())
+    return found->second;
+  bool answer = false;
+  check(kiln_device_has_fnuz(device, &answer));
+  return known[key] = answer;
+}
+
+/// Refuses an fp8 of another device's kind.
+kiln_dtype onDevice(const Dtype &dtype, std::string_view name, kiln_device device) {
+  const bool isFnuz = dtype.code == dlpack::kE4M3Fnuz || dtype.code == dlpack::kE5M2Fnuz;
+  if (dtype.code >= dlpack::kE4M3 && isFnuz != hasFnuz(device))
+    refuse("{} has dtype torch.{}, but fp8 on {} is torch.{} or torch.{}", name, dtype.name,
+           device.type == KILN_DEVICE_CPU ? "cpu" : fmt::format("cuda:{}", device.index),
+           kDtypes[isFnuz ? 3 : 5].name, kDtypes[isFnuz ? 4 : 6].name);
+  return dtype.own;
+}
+
+const Dtype &floatNamed(nb::handle dtype, std::string_view name) {
+  const Torch &torch = Torch::get();
+  if (!dtype.type().is(torch.dtype))
+    refuseType(name, "a torch.dtype", dtype);
+  const auto found = std::ranges::find(torch.floats, dtype.ptr(), &nb::object::ptr);
+  if (found == torch.floats.end())
+    refuse("{} is {}, which is no float that Kiln supports", name, spell(dtype));
+  return kDtypes[found - torch.floats.begin()];
 }
 
 kiln_dtype dtypeOf(const dlpack::Tensor &borrowed, nb::handle tensor, std::string_view name) {
@@ -91,27 +112,25 @@ kiln_dtype dtypeOf(const dlpack::Tensor &borrowed, nb::handle tensor, std::strin
   });
   if (found == kDtypes.end())
     refuse("{} has dtype {}, which Kiln does not support", name, spell(tensor.attr("dtype")));
-  if (const bool isFnuz = found->name.ends_with("fnuz");
-      found->code >= dlpack::kE4M3 && isFnuz != hasFnuz(deviceOf(borrowed)))
-    refuse("{} has dtype {}, but fp8 on {} is {} or {}", name, found->name,
-           spell(tensor.attr("device")), kDtypes[isFnuz ? 3 : 5].name,
-           kDtypes[isFnuz ? 4 : 6].name);
-  return found->own;
+  return onDevice(*found, name, deviceOf(borrowed));
 }
 
 /// Whether each tensor among the values is just the numbers at its address, and is not followed by
 /// autograd.
 bool arePlain(const nb::dict &values, bool isGradEnabled) {
   const Torch &torch = Torch::get();
-  for (const auto &[name, value] : values) {
-    if (!value.type().is(torch.tensor) && !value.type().is(torch.parameter)) {
-      if (isTensor(value))
-        return false;
-    } else if (!borrow(value) || torch.isNeg(value).is(Py_True) ||
-               (isGradEnabled && nb::getattr(value, torch.requiresGrad).is(Py_True))) {
+  const auto isPlain = [&](nb::handle value) {
+    if (!value.type().is(torch.tensor) && !value.type().is(torch.parameter))
+      return value.is_none() || !isTensor(value);
+    const std::optional borrowed = borrow(value);
+    if (!borrowed || !isFloat(*borrowed)) // Only floats have gradients, or are negated lazily.
+      return borrowed.has_value();
+    return !(isGradEnabled && nb::getattr(value, torch.requiresGrad).is(Py_True)) &&
+           !torch.isNeg(value).is(Py_True);
+  };
+  for (const auto &[name, value] : values)
+    if (!isPlain(value))
       return false;
-    }
-  }
   return true;
 }
 
@@ -123,15 +142,17 @@ bool isTensor(nb::handle value) {
 }
 
 kiln_dtype floatDtype(nb::handle dtype, std::string_view name) {
-  if (!dtype.type().is(Torch::get().dtype))
-    refuseType(name, "a torch.dtype", dtype);
-  const auto *found = std::ranges::find(kDtypes, spell(dtype), &Dtype::name);
-  if (found == kDtypes.end())
-    refuse("{} is {}, which is no float that Kiln supports", name, spell(dtype));
-  return found->own;
+  return floatNamed(dtype, name).own;
 }
 
-kiln_tensor describe(nb::object &tensor, std::string_view name, int leeway) {
+kiln_dtype fp8Dtype(nb::handle dtype, std::string_view name, kiln_device device) {
+  const Dtype &found = floatNamed(dtype, name);
+  if (found.bits != 8)
+    refuse("{} is {}, but bytes can only hold fp8", name, spell(dtype));
+  return onDevice(found, name, device);
+}
+
+void describe(kiln_tensor &described, nb::object &tensor, std::string_view name, int leeway) {
   if (!isTensor(tensor))
     refuseType(name, "a torch.Tensor", tensor);
   std::optional<dlpack::Tensor> borrowed = borrow(tensor);
@@ -145,32 +166,43 @@ kiln_tensor describe(nb::object &tensor, std::string_view name, int leeway) {
     refuse("{} has {} axes; Kiln supports {}", name, rank, KILN_MAX_RANK);
 
   if ((leeway & kAnyFloat) != 0 && isFloat(*borrowed) && bits != 32)
-    return describe(tensor = tensor.attr("float")(), name, leeway & ~kAnyFloat);
+    return describe(described, tensor = tensor.attr("float")(), name, leeway & ~kAnyFloat);
   if ((leeway & kAnyStride) != 0 && rank > 0 && shape[rank - 1] > 1 && strides[rank - 1] != 1)
-    return describe(tensor = tensor.attr("contiguous")(), name, leeway & ~kAnyStride);
-  if ((leeway & kUnsigned) != 0 && code == dlpack::kUInt && bits == 8)
+    return describe(described, tensor = tensor.attr("contiguous")(), name, leeway & ~kAnyStride);
+  if ((leeway & (kUnsigned | kStored)) != 0 && code == dlpack::kUInt && bits == 8)
     borrowed->code = dlpack::kInt;
 
-  kiln_tensor described{static_cast<char *>(data) + offset, dtypeOf(*borrowed, tensor, name),
-                        deviceOf(*borrowed), rank};
-  std::copy_n(shape, rank, described.shape);
-  std::copy_n(strides, rank, described.strides);
-  return described;
+  described = {static_cast<char *>(data) + offset, dtypeOf(*borrowed, tensor, name),
+               deviceOf(*borrowed), rank};
+  for (int axis = 0; axis < rank; ++axis)
+    described.shape[axis] = shape[axis], described.strides[axis] = strides[axis];
 }
 
-Launch::Launch(nb::handle beside, size_t workspaceBytes) {
+Launch::Launch(kiln_device device, size_t workspaceBytes) {
   const Torch &torch = Torch::get();
-  const dlpack::Tensor like = borrow(beside).value();
-  if (like.deviceType != dlpack::kCpu &&
-      torch.exchange.currentStream(like.deviceType, like.deviceIndex, &options.stream) != 0)
+  const auto type = std::array{dlpack::kCpu, dlpack::kCuda, dlpack::kRocm}.at(device.type);
+  if (type != dlpack::kCpu &&
+      torch.exchange.currentStream(type, device.index, &options.stream) != 0)
     throw nb::python_error();
   if (workspaceBytes == 0)
     return;
-  workspace = beside.attr(torch.newEmpty)(workspaceBytes, "dtype"_a = torch.byte);
-  options.workspace = borrow(workspace).value().data;
+
+  auto extent = static_cast<int64_t>(workspaceBytes);
+  dlpack::Tensor bytes{nullptr, type, device.index, 1, dlpack::kUInt, 8, 1, &extent};
+  dlpack::Managed *allocated = nullptr;
+  const auto report = [](void *, const char *, const char *message) {
+    PyErr_SetString(Torch::get().outOfMemory.ptr(), message);
+  };
+  if (torch.exchange.allocate(&bytes, &allocated, nullptr, report) != 0)
+    throw nb::python_error();
+  workspace.reset(allocated);
+  options.workspace = allocated->tensor.data;
   options.workspace_bytes = workspaceBytes;
 }
 
-void defineTensors(nb::module_ &module) { module.def("are_plain", arePlain); }
+void defineTensors(nb::module_ &module) {
+  module.def("are_plain", arePlain);
+  module.def("has_fnuz", [](int32_t device) { return hasFnuz(toDevice(device)); });
+}
 
 } // namespace kiln

@@ -6,6 +6,7 @@
 
 #include <string_view>
 
+#include "python/DLPack.h"
 #include "python/Native.h"
 
 namespace kiln {
@@ -16,22 +17,26 @@ enum Leeway : uint8_t {
   kAnyStride = 1, ///< Its last stride is made 1, by a copy.
   kAnyFloat = 2,  ///< It is made float32.
   kUnsigned = 4,  ///< uint8 is read as int8.
+  kStored = 8,    ///< Bytes are read as the fp8 that the call's kv_dtype names.
 };
 
 /// Refuses what the C API has no words for; the C API checks the rest. If it has to convert
 /// `tensor`, it leaves the copy there.
-kiln_tensor describe(nb::object &tensor, std::string_view name, int leeway = kExact);
+void describe(kiln_tensor &described, nb::object &tensor, std::string_view name, int leeway);
 
 bool isTensor(nb::handle value);
 
 /// Of a `torch.dtype`.
 kiln_dtype floatDtype(nb::handle dtype, std::string_view name);
 
-/// The current stream of a tensor's device, and a workspace there that lasts as long as this does.
+/// The same, for one that must be the device's own e4m3 or e5m2.
+kiln_dtype fp8Dtype(nb::handle dtype, std::string_view name, kiln_device device);
+
+/// The current stream of a device, and a workspace there that lasts as long as this does.
 /// PyTorch's allocator keeps that apart from other streams' and graphs' workspaces.
 class Launch {
 public:
-  Launch(nb::handle beside, size_t workspaceBytes);
+  Launch(kiln_device device, size_t workspaceBytes);
 
   /// Calls a plan's or kernel's function, which takes launch options last.
   void run(auto function, auto... arguments) const {
@@ -40,7 +45,7 @@ public:
   }
 
 private:
-  nb::object workspace;
+  Owned<dlpack::Managed> workspace{nullptr, [](dlpack::Managed *held) { held->release(held); }};
   kiln_launch_options options{.struct_size = sizeof options};
 };
 

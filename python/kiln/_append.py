@@ -8,7 +8,7 @@ from torch import Tensor
 from kiln import _native
 from kiln._spelling import Spelling
 from kiln._torch.operators import Given, Operator, Run, WritingOperator
-from kiln._torch.tensors import expect_tensor, tokens_first
+from kiln._torch.tensors import descales_by_token, expect_tensor, tokens_first
 
 
 def append(
@@ -16,8 +16,9 @@ def append(
     v: Tensor | None,
     k_cache: Tensor,
     v_cache: Tensor | None,
-    positions: Tensor,
+    positions: Tensor | None = None,
     *,
+    slot_mapping: Tensor | None = None,
     batch_indices: Tensor | None = None,
     block_table: Tensor | None = None,
     page_indptr: Tensor | None = None,
@@ -28,45 +29,57 @@ def append(
     interleaved: bool = False,
     k_descale: Tensor | None = None,
     v_descale: Tensor | None = None,
+    token_descales: bool = False,
+    kv_dtype: torch.dtype | None = None,
 ) -> None:
     """Writes new keys and values into caches, in any float dtype. fp8 saturates.
 
     Args:
-        k: (B, S, Hk, D), or (T, Hk, D) with `batch_indices`.
+        k: (B, S, Hk, D), or (T, Hk, D) with `slot_mapping` or `batch_indices`.
         v: As k, but Dv wide. None, with `v_cache`, to write only keys.
         k_cache: (sequences, capacity, Hk, D), or (pages, page size, Hk, D) with a `block_table` or
             a list of pages, as `kiln.attention` takes them.
-        positions: int32, broadcasts to (B, S) or (T): where each token is in its sequence. A
-            negative one leaves the token out. One past the sequence's room is an error, which a
+        positions: int32 or int64, broadcasts to (B, S) or (T): where each token is in its sequence.
+            A negative one leaves the token out. One past the sequence's room is an error, which a
             GPU reports as `kiln.check` says.
+        slot_mapping: As `positions`: each token's page times the page size, plus its place in that
+            page. It needs no page ids, and `positions` only for the angles. The caches may then
+            also be (slots, Hk, D).
         batch_indices: As `positions`: each token's sequence. By default its row.
         kv_layout: With "HND", heads come before tokens in the caches.
         cos: With `sin` and `interleaved`, turns the keys first, as `kiln.rotary` does.
         k_descale: Broadcasts to (Hk). The keys are divided by it.
+        token_descales: Gives each head of each token the descale that it needs, and writes that to
+            `k_descale` and `v_descale`, which are then as the caches without their last axis.
+        kv_dtype: The kind of fp8 in caches of uint8.
     """
-    caches = {"k_cache": k_cache} if v_cache is None else {"k_cache": k_cache, "v_cache": v_cache}
+    given: Given = {
+        "k": k,
+        "v": v,
+        "k_cache": k_cache,
+        "v_cache": v_cache,
+        "positions": positions,
+        "slot_mapping": slot_mapping,
+        "batch_indices": batch_indices,
+        "block_table": block_table,
+        "page_indptr": page_indptr,
+        "page_indices": page_indices,
+        "cos": cos,
+        "sin": sin,
+        "interleaved": bool(interleaved),
+        "k_descale": k_descale,
+        "v_descale": v_descale,
+        "kv_dtype": kv_dtype,
+    }
+    written = ["k_cache"] if v_cache is None else ["k_cache", "v_cache"]
     if kv_layout != "NHD":
-        caches = {
-            name: tokens_first(expect_tensor(name, x), kv_layout) for name, x in caches.items()
-        }
-    _append(
-        {
-            "k": k,
-            "v": v,
-            **caches,
-            "written": [*caches],
-            "positions": positions,
-            "batch_indices": batch_indices,
-            "block_table": block_table,
-            "page_indptr": page_indptr,
-            "page_indices": page_indices,
-            "cos": cos,
-            "sin": sin,
-            "interleaved": bool(interleaved),
-            "k_descale": k_descale,
-            "v_descale": v_descale,
-        }
-    )
+        given |= {x: tokens_first(expect_tensor(x, given[x]), kv_layout) for x in written}
+    if token_descales:
+        descales = descales_by_token(given, kv_layout)
+        given |= descales | {"token_descales": True}
+        written += descales
+    given["written"] = written
+    _append(given)
 
 
 def rotary(
@@ -77,7 +90,7 @@ def rotary(
     Args:
         x: (B, S, H, D) or (T, H, D).
         cos: (positions, n), as is `sin`.
-        positions: int32, broadcasts to (B, S) or (T). A negative one gives zeros.
+        positions: int32 or int64, broadcasts to (B, S) or (T). A negative one gives zeros.
         interleaved: Pairs 2i with 2i + 1, in place of i with i + n.
     """
     given = {"x": expect_tensor("x", x), "cos": expect_tensor("cos", cos), "sin": sin}

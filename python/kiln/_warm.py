@@ -128,7 +128,8 @@ def _described(layer: object, dtype: torch.dtype | None) -> dict[str, Any]:
         elif name not in _native.KEYWORDS | _SIZES:
             raise TypeError(f"{name} is neither a layer's size nor an option that it can have")
         elif isinstance(value, torch.Tensor):
-            described[name] = value.dtype if name == "bias" else True
+            keyword = "causal_sequences" if name == "causal" else name
+            described[keyword] = value.dtype if name == "bias" else True
         else:
             described[name] = value
     return described

@@ -60,6 +60,11 @@ inline constexpr size_t kFirstSize<kiln_plan_arguments> = offsetof(kiln_plan_arg
 template <>
 inline constexpr size_t kFirstSize<kiln_backward_options> =
     offsetof(kiln_backward_options, has_all_keys);
+template <>
+inline constexpr size_t kFirstSize<kiln_append_options> = offsetof(kiln_append_options, addressing);
+template <>
+inline constexpr size_t kFirstSize<kiln_append_arguments> =
+    offsetof(kiln_append_arguments, slot_mapping);
 
 /// A program built with an earlier header passes a shorter struct, whose missing fields are zero.
 /// One built with a later header may pass a longer one, if it leaves the new fields zero.

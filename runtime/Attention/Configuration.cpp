@@ -20,7 +20,7 @@ Descaling descalingOf(kiln_dtype dtype, int32_t block) {
 }
 
 const char *hookFor(Descaling descaling) {
-  return std::array{"unscaled", "PerHead", "PerBlock", "PerWideBlock"}.at(
+  return std::array{"unscaled", "PerHead", "PerBlock", "PerWideBlock", "PerToken"}.at(
       static_cast<size_t>(descaling));
 }
 

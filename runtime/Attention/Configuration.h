@@ -16,7 +16,7 @@ constexpr int kMaxHeadDim = 576;
 int tileWidth(int headSize);
 
 /// How an fp8 tensor finds its descale: one of the hooks of kernels_src/hooks/descales.tile.
-enum class Descaling : uint8_t { None, PerHead, PerBlock, PerWideBlock };
+enum class Descaling : uint8_t { None, PerHead, PerBlock, PerWideBlock, PerToken };
 
 Descaling descalingOf(kiln_dtype dtype, int32_t block);
 const char *hookFor(Descaling descaling);

@@ -22,6 +22,18 @@ namespace kiln::attention {
   Option { #name, &Arguments::name, __VA_ARGS__ }
 // NOLINTEND(bugprone-macro-parentheses)
 
+/// Of a mask that is given in rows, or else flat.
+template <kiln_mask_kind kInRows, kiln_mask_kind kFlat>
+constexpr Announcement maskIn() {
+  return {"mask_kind",
+          [](const Values &all) { return all.mask_kind == kInRows || all.mask_kind == kFlat; },
+          KILN_SET(mask_kind, kInRows)};
+}
+
+constexpr void flattenMask(Values &all) {
+  all.mask_kind = all.mask_kind == KILN_MASK_BOOL ? KILN_MASK_FLAT_BOOL : KILN_MASK_FLAT_BITS;
+}
+
 /// Hooks of one slot apply in the order of their rows.
 inline constexpr std::array kOptions{
     // Where the queries are.
@@ -72,6 +84,9 @@ inline constexpr std::array kOptions{
     KILN_VALUE(cp_rank).fills("visible", "shard"),
     KILN_ARGUMENT(cp_seqused_k, {KILN_TEST(cp_world_size, > 0)}, Form::PerSequence)
         .fills("visible", "all_keys"),
+    KILN_ARGUMENT(causal_sequences, KILN_HAS(causal_sequences), Form::Flags)
+        .hook("visible", "CausalWhereFlagged", "flags")
+        .is(kMoves | kRagged),
     Option{"window[0]", &Values::left}.offAt(-1).hook("visible", "WindowLeft", "left").is(kMoves),
     Option{"leading_keys", &Values::leadingKeys}
         .hook("visible", "WindowLeftAndLeading", "leading")
@@ -81,13 +96,15 @@ inline constexpr std::array kOptions{
         .hook("visible", "WindowRight", "right")
         .is(kMoves),
     KILN_VALUE(chunk).hook("visible", "Chunks", "chunk").is(kMoves),
-    KILN_ARGUMENT(mask, KILN_WHEN(mask_kind, KILN_MASK_BOOL), Form::Scores)
+    KILN_ARGUMENT(tree_mask, KILN_HAS(tree_mask), Form::Tree)
+        .hook("visible", "TreeMask", "tree")
+        .is(kRagged),
+    KILN_ARGUMENT(mask, maskIn<KILN_MASK_BOOL, KILN_MASK_FLAT_BOOL>(), Form::Mask)
         .hook("visible", "BoolMask", "mask"),
-    KILN_ARGUMENT(mask_bits,
-                  {KILN_TEST(mask_kind, >= KILN_MASK_BITS), KILN_SET(mask_kind, KILN_MASK_BITS)},
-                  Form::Bits)
+    KILN_ARGUMENT(mask_bits, maskIn<KILN_MASK_BITS, KILN_MASK_FLAT_BITS>(), Form::Bits)
         .hook("visible", "BitMask", "bits"),
-    KILN_ARGUMENT(mask_offsets, KILN_WHEN(mask_kind, KILN_MASK_FLAT_BITS), Form::Bounds)
+    KILN_ARGUMENT(mask_offsets, {KILN_TEST(mask_kind, >= KILN_MASK_FLAT_BITS), flattenMask},
+                  Form::Starts)
         .hook("visible", "FlatBitMask", "bit_offsets")
         .is(kRefines),
 
@@ -127,6 +144,8 @@ inline constexpr std::array kOptions{
     Option{"descale_block[0]", &Values::qBlock},
     Option{"descale_block[1]", &Values::kBlock},
     Option{"descale_block[2]", &Values::vBlock},
+    KILN_VALUE(token_descales),
+    KILN_VALUE(kv_dtype),
     KILN_VALUE(out_dtype),
     KILN_ARGUMENT(out_scale, KILN_HAS(out_scale), Form::Number)
         .hook("finish", "Scaled", "scale")

@@ -76,8 +76,8 @@ void inferFromTensors(Values &values, const Arguments &arguments) {
   fillIn(values.dtype, q.dtype);
   if (isFp8(k.dtype) && (q.dtype == KILN_DTYPE_F16 || q.dtype == KILN_DTYPE_BF16))
     fillIn(values.kv_dtype, k.dtype);
-  if (const kiln_tensor *out = arguments.out; out && (isFp8(q.dtype) || values.precision))
-    if (isWideFloat(out->dtype) || isFp8(out->dtype))
+  if (const kiln_tensor *out = arguments.out)
+    if (isFp8(out->dtype) || (isWideFloat(out->dtype) && (isFp8(q.dtype) || values.precision)))
       fillIn(values.out_dtype, out->dtype);
   if (arguments.bias)
     fillIn(values.bias_dtype, arguments.bias->dtype);

@@ -50,14 +50,18 @@ using Place = std::variant<bool Values::*, int32_t Values::*, int64_t Values::*,
 /// The shape of a tensor, as <kiln/attention.h> writes it.
 enum class Form : uint8_t {
   None,
-  PerSequence, ///< (B)
+  PerSequence, ///< (B), of 32 or 64 bits
+  Flags,       ///< (B), of bools
+  Starts,      ///< (B + 1), of 32 or 64 bits
   Bounds,      ///< (B + 1)
   Table,       ///< (B, any)
   List,        ///< (any)
   PerHead,     ///< (H)
   Slopes,      ///< (H) or (B, H)
   Scores,
+  Mask, ///< As scores, or flat.
   Bits,
+  Tree, ///< (B, n, n)
   Outs, ///< As out.
   Seed,
   Number,

@@ -63,7 +63,7 @@ void Options::checkNumbers() {
 
   layoutHook(query_layout, "query_layout");
   expectWithin("key_layout", key_layout, KILN_LAYOUT_DENSE, KILN_LAYOUT_PAGE_LIST);
-  expectWithin("mask_kind", mask_kind, KILN_MASK_NONE, KILN_MASK_FLAT_BITS);
+  expectWithin("mask_kind", mask_kind, KILN_MASK_NONE, KILN_MASK_FLAT_BOOL);
   expectWithin("splits", splits, KILN_SPLITS_NONE, KILN_SPLITS_INVARIANT);
   expectWithin("block_mask", block_mask, KILN_BLOCK_MASK_NONE, KILN_BLOCK_MASK_BUILT);
 }
@@ -84,11 +84,15 @@ void Options::checkTypes() {
   if (out_dtype == kiln_dtype{})
     out_dtype = isFp8(dtype) ? KILN_DTYPE_BF16 : dtype;
   expectFloats("out_dtype", out_dtype);
-  for (const auto &[name, isSet] : {std::pair("out_dtype", out_dtype != dtype),
+  for (const auto &[name, isSet] : {std::pair("out_dtype", out_dtype != dtype && !isFp8(out_dtype)),
                                     std::pair("descale_blocks", (qBlock | kBlock | vBlock) != 0),
-                                    std::pair("out_scale", has_out_scale)})
+                                    std::pair("out_scale", has_out_scale && !isFp8(out_dtype))})
     if (isSet && !isInFp8())
       expectFp8Inputs(name, dtype);
+  if (token_descales)
+    expectFp8Inputs("token_descales", dtype);
+  if (token_descales && (kBlock | vBlock) != 0)
+    refuse("descale_blocks and token_descales exclude each other");
 }
 
 void Options::checkPrecision() const {
@@ -115,9 +119,13 @@ void Options::checkServing() {
     atLeast("page_size", page_size, 1);
   else if (page_size != 0 || has_last_page_len)
     refuse("{}: only keys in pages have one", page_size ? "page_size" : "last_page_len");
-  if ((has_cache_batch_idx || has_cache_leftpad) && key_layout != KILN_LAYOUT_DENSE)
-    refuse("{}: it is for keys that are neither packed nor in pages",
-           has_cache_leftpad ? "cache_leftpad" : "cache_batch_idx");
+  if (has_cache_leftpad && key_layout == KILN_LAYOUT_PACKED)
+    refuse("cache_leftpad: it is for keys that are dense or in pages");
+  if (has_cache_batch_idx && key_layout != KILN_LAYOUT_DENSE &&
+      key_layout != KILN_LAYOUT_BLOCK_TABLE)
+    refuse("cache_batch_idx: it is for keys that are dense or have a block_table");
+  if (has_causal_sequences && causal)
+    refuse("causal and causal_sequences exclude each other");
 
   if (split_keys > 0 && splits == KILN_SPLITS_NONE)
     refuse("split_keys: it is given, but keys are not split");
@@ -134,6 +142,8 @@ void Options::checkServing() {
   if (!causal || left >= 0 || right >= 0 || chunk > 0 || has_offsets || top_left ||
       has_alibi_slopes)
     refuse("cp_world_size: it needs causal, and no window, chunk, offsets, top_left or ALiBi");
+  if (has_tree_mask)
+    refuse("cp_world_size: it excludes tree_mask");
   if (score_mod || mask_mod)
     refuse("cp_world_size: it excludes {}", mask_mod ? "mask_mod" : "score_mod");
 }
@@ -143,6 +153,9 @@ void Options::configure() {
   if (causal)
     right = -1;
   const bool narrows = precision != kiln_dtype{};
+  const auto ofCache = [&](int32_t block) {
+    return token_descales ? Descaling::PerToken : descalingOf(kv_dtype, block);
+  };
   compiled = {.deviceType = device.type,
               .deviceIndex = device.index,
               .dtype = dtype,
@@ -152,8 +165,7 @@ void Options::configure() {
               .headWidth = tileWidth(head_dim),
               .valueWidth = tileWidth(value_dim),
               .pageSize = page_size,
-              .descaling = {descalingOf(dtype, qBlock), descalingOf(kv_dtype, kBlock),
-                            descalingOf(kv_dtype, vBlock)},
+              .descaling = {descalingOf(dtype, qBlock), ofCache(kBlock), ofCache(vBlock)},
               .splits = splits,
               .blockMask = block_mask,
               .strided = strided,
@@ -193,8 +205,9 @@ void Options::checkBlockMask() const {
 void Options::expectBackward() const {
   if (const Option *serving = compiled.firstWith(kServing))
     refuse("{}: it is for serving, and has no backward pass", serving->name);
-  if (kv_dtype != dtype)
-    refuse("kv_dtype: it is for serving, and has no backward pass");
+  if (kv_dtype != dtype || token_descales)
+    refuse("{}: it is for serving, and has no backward pass",
+           token_descales ? "token_descales" : "kv_dtype");
   if (isFp8(out_dtype) && !isDelayed)
     refuse("out_dtype: a result in fp8 has no backward pass, outside fp8 training");
   for (const auto &[name, size] : {std::pair("head_dim", head_dim), {"value_dim", value_dim}})

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 
 #include "runtime/Devices/Device.h"
@@ -14,21 +15,25 @@ class MappedMemory {
 public:
   explicit MappedMemory(Device &device) : device(device) { get(); }
 
-  T &get() {
-    const uint64_t now = device.epoch();
-    const std::scoped_lock lock(mutex);
-    if (!value || epoch != now) {
-      value = new (device.allocateMapped(sizeof(T))) T{};
-      epoch = now;
+  T &get() { return get(device.epoch()); }
+
+  /// For a caller that has just asked the device for its epoch.
+  T &get(uint64_t now) {
+    if (epoch != now) {
+      const std::scoped_lock lock(mutex);
+      if (epoch != now) {
+        value = new (device.allocateMapped(sizeof(T))) T{};
+        epoch = now;
+      }
     }
     return *value;
   }
 
 private:
   Device &device;
-  std::mutex mutex; ///< Guards the rest.
-  uint64_t epoch = 0;
-  T *value = nullptr;
+  std::mutex mutex; ///< Lets one thread at a time renew the rest.
+  std::atomic<uint64_t> epoch = UINT64_MAX;
+  std::atomic<T *> value = nullptr;
 };
 
 } // namespace kiln

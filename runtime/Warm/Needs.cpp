@@ -132,6 +132,8 @@ private:
   void addPrompts(Layer layer) {
     layer.options.kv_dtype = layer.options.dtype;
     layer.options.has_seqused_k = layer.options.has_last_page_len = false;
+    layer.options.has_cache_batch_idx = layer.options.has_cache_leftpad = false;
+    layer.options.token_descales = false;
     ask(layer);
   }
 
@@ -153,13 +155,19 @@ private:
       }
     };
     addTurning({.device = engine.device, .dtype = dtype, .keeps_places = true});
-    for (const auto layout :
-         membersOf<kiln_layout>(layer.keyLayouts & ~KILN_FLAG(KILN_LAYOUT_PACKED))) {
+    const auto addWriting = [&](kiln_layout layout, kiln_addressing addressing) {
       needs.appends.push_back({.device = engine.device,
                                .dtype = dtype,
                                .cache_dtype = layer.options.kv_dtype,
-                               .cache_layout = layout});
+                               .cache_layout = layout,
+                               .addressing = addressing,
+                               .token_descales = layer.options.token_descales});
       addTurning(needs.appends.back());
+    };
+    for (const auto layout :
+         membersOf<kiln_layout>(layer.keyLayouts & ~KILN_FLAG(KILN_LAYOUT_PACKED))) {
+      addWriting(layout, KILN_ADDRESS_BY_POSITION);
+      addWriting(KILN_LAYOUT_DENSE, KILN_ADDRESS_BY_SLOT);
     }
   }
 

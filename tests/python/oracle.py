@@ -117,12 +117,16 @@ class Oracle:
         return queries.gather_rows(rows).masked_fill(~queries.used[:, None, :, None], padding)
 
     @torch.no_grad()
+    def out_error(self):
+        return self._weight_error(self.lse_error) @ self.exact.operands.v.abs()
+
+    @torch.no_grad()
     def check_out(self, out):
         q, v, queries = self.inputs["q"], self.inputs["v"], self.problem.queries
         assert (out.shape, out.dtype) == ((*q.shape[:-1], v.shape[-1]), q.dtype)
         assert (queries.rest(out) == 0).all()
         out, exact = queries.gather(out), self.exact.steps.out
-        bound = self._weight_error(self.lse_error) @ self.exact.operands.v.abs()
+        bound = self.out_error()
         assert_within("out", out, exact, bound + underflow(self.dtype) * (bound > 0))
         if self.dtype != torch.float32:
             assert_near_plain("out", out - exact, self.plain.steps.out - exact, 2)

@@ -6,20 +6,41 @@ from pathlib import Path
 
 import torch
 
-CUDA, ROCM = 2, 10
+CPU, CUDA, ROCM = 1, 2, 10
 CAPSULE_NAME = b"dlpack_exchange_api"
 
 
 class Described(ctypes.Structure):
-    _fields_ = ("data", ctypes.c_void_p), ("device", ctypes.c_int32 * 2)
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("rank_and_dtype", ctypes.c_int32 * 2),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+    )
 
 
+class Managed(ctypes.Structure):
+    _fields_ = ("header", ctypes.c_void_p * 4), ("tensor", Described)
+
+
+Allocate = ctypes.PYFUNCTYPE(
+    ctypes.c_int,
+    ctypes.POINTER(Described),
+    ctypes.POINTER(ctypes.POINTER(Managed)),
+    *[ctypes.c_void_p] * 2,
+)
 Borrow = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(Described))
 CurrentStream = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int32, ctypes.c_int32, ctypes.c_void_p)
 
 
 class Exchange(ctypes.Structure):
-    _fields_ = ("others", ctypes.c_void_p * 5), ("borrow", Borrow), ("stream", CurrentStream)
+    _fields_ = (
+        ("header", ctypes.c_void_p * 2),
+        ("allocate", Allocate),
+        ("others", ctypes.c_void_p * 2),
+        ("borrow", Borrow),
+        ("stream", CurrentStream),
+    )
 
 
 def simulate(library, chip=None):
@@ -54,6 +75,13 @@ def as_on_a_gpu(driver, device_type):
             driver.cuMemHostRegister_v2(storage.data_ptr(), storage.nbytes(), 0)
         return 0
 
-    table = Exchange(own.others, Borrow(borrow), CurrentStream(lambda *_: 0))
+    def allocate(like, result, *reporting):
+        like.contents.device[:] = CPU, 0
+        if not (status := own.allocate(like, result, *reporting)):
+            driver.cuMemHostRegister_v2(result[0].contents.tensor.data, like.contents.shape[0], 0)
+        return status
+
+    stream = CurrentStream(lambda *_: 0)
+    table = Exchange(own.header, Allocate(allocate), own.others, Borrow(borrow), stream)
     python.Py_IncRef(ctypes.py_object(table))
     return python.PyCapsule_New(ctypes.byref(table), CAPSULE_NAME, None)

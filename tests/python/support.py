@@ -11,6 +11,7 @@ from unittest import mock
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import kiln
 from kiln._torch.tensors import fp8_dtypes
@@ -65,6 +66,25 @@ def poisoned_allocations():
             yield
     finally:
         torch.set_deterministic_debug_mode("default")
+
+
+def dirty_workspaces(monkeypatch):
+    """Has each workspace of `kiln.attention` start as 0xFF, and join the list that is returned."""
+    seen, attend = [], kiln._native.attend
+
+    class Dirty(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, positional, named=None):
+            result = function(*positional, **named or {})
+            if function is torch.ops.aten.empty.memory_format and result.dtype == torch.uint8:
+                seen.append(result.fill_(255))
+            return result
+
+    def run(given):
+        with Dirty():
+            return attend(given)
+
+    monkeypatch.setattr(kiln._native, "attend", run)
+    return seen
 
 
 def shifted(x):
@@ -136,9 +156,9 @@ def wait_and_check(device):
 
 
 @contextlib.contextmanager
-def reported(name, device):
+def reported(name, device, unit="sequence"):
     """The CPU reports from the call itself, and a GPU when asked. Either does so once."""
-    report = pytest.raises(ValueError, match=rf"\b{name}\b.*\bsequence 1\b")
+    report = pytest.raises(ValueError, match=rf"\b{name}\b.*\b{unit} 1\b")
     with contextlib.nullcontext() if is_gpu(device) else report:
         yield
     if is_gpu(device):

@@ -13,6 +13,7 @@ from support import (
     E5M2,
     assert_same_bits,
     check_attention,
+    dirty_workspaces,
     draw,
     guarded_attention,
     in_pages,
@@ -37,20 +38,13 @@ def mode(request):
 @pytest.fixture
 def pieces(monkeypatch):
     """After a call, gives how many pieces each sequence had. Every workspace starts as 0xFF."""
-    seen, new_empty = [], torch.Tensor.new_empty
-
-    def dirty(tensor, size, dtype=None):
-        if dtype != torch.uint8:
-            return new_empty(tensor, size, dtype=dtype)
-        seen.append(tensor.new_full((size,), 255, dtype=dtype))
-        return seen[-1]
+    seen = dirty_workspaces(monkeypatch)
 
     def read(batch, packed=False):
         columns = batch + 1 + 2 * packed
         counts = seen[-1][128 : 128 + 16 * columns].view(torch.int32).view(4, -1)[1].diff().tolist()
         return counts[1:-1] if packed else counts
 
-    monkeypatch.setattr(torch.Tensor, "new_empty", dirty)
     return read
 
 

@@ -39,6 +39,7 @@ GIVEN = {
         (q, k, v), (k_cache, v_cache) = normal(3, 2, 4, 64), normal(2, 2, 16, 4, 64)
         positions, owners, offsets = integers([3, 7]), integers([0, 1]), integers([0, 1, 2])
         table, lengths, (cos, sin) = owners[:, None], positions + 1, normal(2, 16, 32)
+        slots = 16 * owners + positions
         cache = normal(2, 16, 1, 576)
         q_rope, q_latent = normal(2, 1, 4, 64), normal(2, 1, 4, 512)
     """,

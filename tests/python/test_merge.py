@@ -1,12 +1,15 @@
 """Merging results over disjoint keys."""
 
 import math
+from contextlib import nullcontext
+from functools import partial
 
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 import kiln
-from support import draw
+from support import Guarded, assert_same_bits, draw
 
 
 @pytest.mark.parametrize("form", ["list", "stacked", "packed"])
@@ -30,6 +33,18 @@ def test_an_empty_part_counts_for_nothing_whatever_it_holds(device):
     out, lse = kiln.merge(outs[..., None, None], lses[:, None], base_2=True)
     torch.testing.assert_close(out.flatten().cpu(), torch.tensor([0.0, 2, 3]))
     torch.testing.assert_close(lse.flatten().cpu(), torch.tensor([-math.inf, -1e30, 2]))
+
+
+@pytest.mark.parametrize("mode", [nullcontext, partial(FlopCounterMode, display=False)])
+def test_the_output_goes_where_it_is_told(device, mode):
+    outs, lses = torch.randn(2, 5, 3, 40, device=device), torch.randn(2, 3, 5, device=device)
+    out = Guarded((5, 3, 40), outs.dtype, device)
+    with mode():
+        returned, lse = kiln.merge(outs, lses, out=out.tensor)
+        with pytest.raises(ValueError, match=r"^out: expected"):
+            kiln.merge(outs, lses, out=out.tensor[1:])
+    assert returned is out.tensor
+    assert_same_bits((out.result(), lse), kiln.merge(outs, lses))
 
 
 def test_refusals():

@@ -41,8 +41,10 @@ def test_python_signatures():
     assert len(then) > 100
     for name, parameters in then.items():
         positional = list(takewhile(lambda parameter: parameter[0] not in ".*", parameters))
-        assert now[name][: len(positional)] == positional, name
-        assert set(parameters) <= set(now[name]), name
+        # One that had to be given may gain a default.
+        kept = [x if (x := each.split("=")[0]) in parameters else each for each in now[name]]
+        assert kept[: len(positional)] == positional, name
+        assert set(parameters) <= set(kept), name
         assert all("=" in new or "*" in new for new in set(now[name]) - set(parameters)), name
 
 

@@ -140,9 +140,11 @@ class Problem:
         else:
             names = "block_table", "page_indptr", "page_indices", "last_page_len"
             counts, locate = paged(k, *map(option, names))
-        if option("seqused_k") is not None:
-            counts = option("seqused_k")
-        return Sequences(counts, 1, locate, k.ndim == 3)
+        if (rows := option("cache_batch_idx")) is None:
+            rows = torch.arange(len(counts), device=k.device)
+        pads = 0 * rows if option("cache_leftpad") is None else option("cache_leftpad")
+        counts = counts[rows] if option("seqused_k") is None else option("seqused_k")
+        return Sequences(counts - pads, 1, lambda b, t: locate(rows[b], t + pads[b]), k.ndim == 3)
 
     def _gather_scores(self, x):
         """Of a bias or a mask."""
@@ -155,7 +157,9 @@ class Problem:
         option = self.options.get
         left, right = (-1 if side is None else side for side in option("window") or (-1, -1))
         seen = self.keys.used[:, None, None]
-        if option("causal"):
+        if torch.is_tensor(option("causal")):
+            seen = seen & ((key <= query) | ~option("causal")[:, None, None, None])
+        elif option("causal"):
             seen = seen & (key <= query)
         if left >= 0:
             leading = option("leading_keys", 0)
@@ -164,18 +168,30 @@ class Problem:
             seen = seen & (key - query <= right)
         if option("chunk"):
             seen = seen & (key // option("chunk") == query // option("chunk"))
+        if option("tree_mask") is not None:
+            seen = seen & self._tree(option("tree_mask"))
         if option("mask") is not None:
-            seen = seen & self._gather_scores(option("mask"))
-        if option("mask_offsets") is not None:
-            rows = self.queries.numbers[:, None] * self.keys.counts[:, None, None]
-            bit = 8 * option("mask_offsets")[:-1, None, None] + rows + self.keys.numbers
-            bits = pad(unpack_bits(option("mask_bits")), (0, 1))
-            seen = seen & bits[bit.clamp(max=len(bits) - 1)][:, None]
-        elif option("mask_bits") is not None:
-            seen = seen & self._gather_scores(unpack_bits(option("mask_bits")))
+            seen = seen & self._mask(option("mask"), 1)
+        if option("mask_bits") is not None:
+            seen = seen & self._mask(unpack_bits(option("mask_bits")), 8)
         if option("sinks") is not None:
             seen = seen | self._is_sink
         return seen & self.queries.used[:, None, :, None]
+
+    def _mask(self, mask, in_byte):
+        if (starts := self.options.get("mask_offsets")) is None:
+            return self._gather_scores(mask)
+        rows = self.queries.numbers[:, None] * self.keys.counts[:, None, None]
+        element = in_byte * starts[:-1, None, None] + rows + self.keys.numbers
+        return pad(mask, (0, 1))[element.clamp(max=len(mask))][:, None]
+
+    def _tree(self, tree):
+        counts = self.queries.counts.tolist()
+        seen = tree.new_ones(len(counts), 1, len(self.queries.numbers), len(self.keys.numbers))
+        for batch, (count, end) in enumerate(zip(counts, self.keys.counts.tolist(), strict=True)):
+            own = tree.expand(len(counts), -1, -1)[batch, :count, max(count - end, 0) : count]
+            seen[batch, 0, :count, end - own.shape[1] : end] = own
+        return seen
 
     def operands(self, q, k, v, bias=None, sinks=None):
         """With zeros for whatever no query sees."""

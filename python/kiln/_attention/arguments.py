@@ -11,7 +11,7 @@ from kiln._attention.dropout import draw_seed, seed_on
 from kiln._mods.expand import expand_mods
 from kiln._mods.flex import LISTS_BY_KEY
 from kiln._torch.operators import Given
-from kiln._torch.tensors import expect_tensor, tokens_first
+from kiln._torch.tensors import descales_by_token, expect_tensor, tokens_first
 
 _OF_MODS = {"score_mod", "mask_mod", "block_mask"}
 KEYWORDS = {*_native.KEYWORDS, *LISTS_BY_KEY, "kv_layout", "deterministic"}
@@ -37,6 +37,8 @@ def arguments_of(
     given = inputs | {name: x for name, x in options.items() if x is not None}
     if (layout := given.pop("kv_layout", None)) is not None:
         given |= {"k": tokens_first(k, layout), "v": tokens_first(v, layout)}
+        if given.get("token_descales"):
+            given |= descales_by_token(given, layout)
 
     if (seed := given.pop("dropout_seed", None)) is not None:
         seed = seed_on(q.device, seed)

@@ -104,7 +104,8 @@ def _by_operator(given: Given, lse: bool, stats: bool) -> list[Tensor]:
     if (out := given.pop("out")) is not None:
         if expect_tensor("out", out).requires_grad and torch.is_grad_enabled():
             raise ValueError("out requires gradients, and gets none; pass out.detach()")
-        if (given["q"].itemsize == 1 or given.get("precision")) and not given.get("out_dtype"):
+        has_fp8 = 1 in (given["q"].itemsize, out.itemsize) or given.get("precision")
+        if has_fp8 and not given.get("out_dtype"):
             given["out_dtype"] = out.dtype
         if given.get("min_seqlen_q"):
             given["unwritten"] = out.clone()

@@ -16,13 +16,16 @@ if TYPE_CHECKING:
 class Options(TypedDict, total=False):
     """The keywords of `attention` and `attention_backward`. None leaves an option off.
 
-    docs/attention.md says exactly what each means. Indices and lengths are int32 tensors.
+    docs/attention.md says exactly what each means. Offsets and page ids are int32 tensors, and
+    lengths are int32 or int64.
     """
 
     scale: float | None
     """By default, head size ** -0.5."""
-    causal: bool | None
-    """Hides the keys whose position is past the query's."""
+    causal: bool | Tensor | None
+    """Hides the keys whose position is past the query's. A tensor is `causal_sequences`."""
+    causal_sequences: Tensor | None
+    """Bool (B): which sequences are causal."""
     window: tuple[int | None, int | None] | None
     """How far a query sees to its left and to its right. None or -1 leaves a side unbounded."""
     leading_keys: int | None
@@ -38,11 +41,16 @@ class Options(TypedDict, total=False):
     """Added to the position of each query."""
     key_offset: int | None
     mask: Tensor | None
-    """Bool, True where visible. Broadcasts to (B, H, Sq, keys), or if packed to (H, T, keys)."""
+    """Bool, True where visible. Broadcasts to (B, H, Sq, keys), or if packed to (H, T, keys).
+
+    With `mask_offsets` it is flat.
+    """
     mask_bits: Tensor | None
     """Uint8, with the first key in the lowest bit: as `mask`, or flat with `mask_offsets`."""
     mask_offsets: Tensor | None
-    """(B + 1): the byte at which each sequence's bits start."""
+    """(B + 1): the byte at which each sequence's part of a flat mask starts."""
+    tree_mask: Tensor | None
+    """Bool (B, n, n) or (n, n): which of a sequence's last Sq keys each of its queries sees."""
 
     softcap: float | None
     """Each scaled score x becomes softcap * tanh(x / softcap)."""
@@ -85,20 +93,24 @@ class Options(TypedDict, total=False):
     precision: Literal["fp8"] | None
     """Multiplies wider inputs in fp8: q and k are rotated, and all three are scaled by block."""
     q_descale: Tensor | None
-    """For float8_e4m3fn inputs, what q is to be multiplied by. It broadcasts to (B, H)."""
+    """For float8_e4m3fn inputs, what q is to be multiplied by. It broadcasts to (B, H or Hk)."""
     k_descale: Tensor | None
     v_descale: Tensor | None
     descale_block: int | tuple[int, int, int] | None
     """So many tokens of q, k and v share a descale, which is then as `kiln.quantize` gives it."""
+    token_descales: bool | None
+    """`k_descale` and `v_descale` are as k without its last axis."""
+    kv_dtype: torch.dtype | None
+    """The kind of fp8 in a k and v of uint8."""
     out_dtype: torch.dtype | None
-    """For fp8. By default that of `out`, or of q under `precision`, or else bfloat16."""
+    """Either kind of fp8, or from fp8 any float. By default that of `out`, of q, or bfloat16."""
     out_scale: Tensor | None
-    """For fp8: one number, which multiplies the result before it is rounded."""
+    """From or to fp8: one number, which multiplies the result before it is rounded."""
 
     qv: Tensor | None
     """As the result, in q's dtype. Adds qv @ v.T to q @ k.T, as MLA does."""
     cache_batch_idx: Tensor | None
-    """(B): each sequence's row of a dense k and v."""
+    """(B): each sequence's row of k and v, or of `block_table`."""
     cache_leftpad: Tensor | None
     """(B): how many tokens of that row come before its keys."""
     cp_world_size: int | None

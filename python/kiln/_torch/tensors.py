@@ -1,7 +1,6 @@
 """Checking and making PyTorch's tensors."""
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any, cast
 
@@ -29,7 +28,6 @@ DTYPE_NAMES = {
 }
 
 
-@cache
 def fp8_dtypes(device: int) -> tuple[torch.dtype, torch.dtype]:
     """The device's own e4m3 and e5m2."""
     if _native.has_fnuz(device):
@@ -105,6 +103,12 @@ def tokens_first(x: Tensor, kv_layout: object) -> Tensor:
     if kv_layout not in (None, "NHD", "HND"):
         raise ValueError(f'kv_layout must be "NHD" or "HND", not {kv_layout!r}')
     return x.transpose(-3, -2) if kv_layout == "HND" and x.dim() >= 3 else x
+
+
+def descales_by_token(given: Mapping[str, Any], kv_layout: object) -> dict[str, Tensor]:
+    """As `tokens_first`, of those that have a factor for each token and head."""
+    descales = present(k_descale=given.get("k_descale"), v_descale=given.get("v_descale"))
+    return {name: tokens_first(x[..., None], kv_layout)[..., 0] for name, x in descales.items()}
 
 
 def autocast(x: Any) -> Any:

@@ -16,12 +16,16 @@ public:
   void run(const kiln_append_arguments &arguments, const kiln_launch_options &options) const;
 
 private:
-  void takePlaces(Operands &operands, const kiln_append_arguments &given) const;
+  bool hasSlots() const { return planned.addressing == KILN_ADDRESS_BY_SLOT; }
+  void takeCaches(Operands &operands, const kiln_append_arguments &given, Axis slabs,
+                  Axis tokens) const;
+  void takePlaces(Operands &operands, const kiln_append_arguments &given, Axes tokens) const;
   void takeAngles(Operands &operands, const kiln_append_arguments &given) const;
 
   kiln_append_options planned;
   Step step;
   Status status;
+  int64_t columns;
 };
 
 } // namespace kiln::attention

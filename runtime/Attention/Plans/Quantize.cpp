@@ -68,7 +68,7 @@ void QuantizePlan::run(const kiln_quantize_arguments &arguments,
       {"tokens", x.shape[kToken]},
       {"heads", x.shape[kHead]}};
   if (isAnnounced("seqused", arguments.seqused, planned.has_seqused, "has_seqused"))
-    operands.read("query_lengths.lengths", take("seqused", arguments.seqused, {of.batch}));
+    operands.read("query_lengths.lengths", inWords(take("seqused", arguments.seqused, {of.batch})));
 
   const Tensor out =
       arguments.out

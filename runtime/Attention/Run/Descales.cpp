@@ -20,9 +20,14 @@ void Descale::addTo(Operands &operands, Name hook, Operands::Use use) const {
   operands.add(hook / "factors", factors, use);
   operands.pass(hook / "tokens", tokens);
   operands.pass(hook / "packed", packed);
+  operands.pass(hook / "group", group);
 }
 
 Descale takeDescale(const char *name, const kiln_tensor *given, const Descaled &of, int32_t block) {
+  if (block == 0 && given && given->rank > 0 && given->rank <= 2 && of.groups > 0 &&
+      given->shape[given->rank - 1] == of.groups)
+    return {.factors = broadcast(name, given, {of.batch, {"kv heads", of.groups}, {}}),
+            .group = of.heads.extent / of.groups};
   if (block == 0)
     return {takeForHeads(name, given, of)};
   const bool isPacked = of.layout == KILN_LAYOUT_PACKED && given && given->rank == 2;

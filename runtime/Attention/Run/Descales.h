@@ -12,6 +12,7 @@ struct Descale {
 
   Tensor factors;
   int64_t tokens, packed;
+  int64_t group = 1; ///< So many heads share a factor.
 };
 
 /// The tensor that a descale belongs to.
@@ -19,6 +20,7 @@ struct Descaled {
   kiln_device device;
   kiln_layout layout;
   Axis batch, tokens, heads;
+  int64_t groups = -1; ///< Of q: how many heads of k there are, for each of which one may be given.
 };
 
 /// `block` tokens share a factor, or with zero all of a sequence's.

@@ -93,11 +93,17 @@ private:
   Tensor takeAs(Form form, const char *name, const kiln_tensor *tensor) {
     switch (form) {
     case Form::PerSequence:
+      return inWords(take(name, tensor, {shape.batch}));
+    case Form::Flags:
       return take(name, tensor, {shape.batch});
+    case Form::Starts:
+      return inWords(takeAs(Form::Bounds, name, tensor));
     case Form::Bounds:
       return take(name, tensor, {{"batch + 1", shape.batch.extent + 1}});
     case Form::Table:
-      return pageIds(take(name, tensor, {shape.batch, any("pages")}));
+      return pageIds(
+          take(name, tensor,
+               {options.has_cache_batch_idx ? any("sequences") : shape.batch, any("pages")}));
     case Form::List:
       return pageIds(take(name, tensor, {any("pages")}));
     case Form::PerHead:
@@ -108,8 +114,13 @@ private:
           {tensor->rank == 1 ? Axis{.extent = shape.batch.extent} : shape.batch, shape.heads});
     case Form::Scores:
       return scores(name, tensor, shape.scoreKeys);
+    case Form::Mask:
+      return isMaskFlat() ? flatMask(name, tensor, KILN_DTYPE_BOOL)
+                          : scores(name, tensor, shape.scoreKeys);
     case Form::Bits:
-      return bits(name, tensor);
+      return isMaskFlat() ? flatMask(name, tensor, KILN_DTYPE_I8) : bits(name, tensor);
+    case Form::Tree:
+      return broadcast(name, tensor, {shape.batch, any("queries"), any("queries")});
     case Form::Outs:
       return take(name, tensor, {shape.querySlabs, shape.queries, shape.heads, shape.valueDim});
     case Form::Seed:
@@ -130,9 +141,19 @@ private:
     return broadcast(name, tensor, {shape.querySlabs, shape.heads, shape.queries, keys});
   }
 
-  Tensor bits(const char *name, const kiln_tensor *tensor) {
-    if (options.mask_kind == KILN_MASK_FLAT_BITS)
-      return operands.pass("visible.flat_bits", take(name, tensor, {any("bytes")}));
+  bool isMaskFlat() const { return options.mask_kind >= KILN_MASK_FLAT_BITS; }
+
+  /// One hook reads both kinds, as bytes.
+  Tensor flatMask(const char *name, const kiln_tensor *tensor, kiln_dtype dtype) {
+    Tensor bytes = take(name, tensor, {any("bytes")});
+    if (bytes.dtype != dtype)
+      refuse("{}: expected dtype {}, got {}", name, spell(dtype), spell(bytes.dtype));
+    bytes.dtype = KILN_DTYPE_I8;
+    operands.pass("visible.packing", int64_t{dtype == KILN_DTYPE_BOOL ? 0 : 3});
+    return operands.pass("visible.flat_bits", bytes);
+  }
+
+  Tensor bits(const char *name, const kiln_tensor *tensor) const {
     const Tensor rows = scores(name, tensor, any("bytes"));
     const int64_t bytes = rows.shape[3], keys = shape.scoreKeys.extent;
     if (shape.scoreKeys.exact && bytes < divideUp(keys, 8))
@@ -152,6 +173,12 @@ private:
     };
     const Descaled queries = shape.ofQueries(options), keys = shape.ofKeys(options);
     read("q_descale", "q_descale", given.q_descale, queries, options.qBlock, options.dtype);
+    if (options.token_descales) {
+      const Axes tokens{shape.keySlabs, shape.keys, shape.kvHeads};
+      operands.read("k_descale.factors", take("k_descale", given.k_descale, tokens));
+      operands.read("v_descale.factors", take("v_descale", given.v_descale, tokens));
+      return;
+    }
     read("k_descale", "k_descale", given.k_descale, keys, options.kBlock, options.kv_dtype);
     read("v_descale", "v_descale", given.v_descale, keys, options.vBlock, options.kv_dtype);
   }

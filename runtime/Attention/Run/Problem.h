@@ -13,7 +13,7 @@ struct Shape {
   Axis scoreKeys;                         ///< The most keys that a sequence can have.
 
   Descaled ofQueries(const Options &options) const {
-    return {options.device, options.query_layout, batch, queries, heads};
+    return {options.device, options.query_layout, batch, queries, heads, kvHeads.extent};
   }
   Descaled ofKeys(const Options &options) const {
     return {options.device, options.key_layout, batch, keys, kvHeads};

@@ -25,7 +25,9 @@ Suspects suspectsOf(const Configuration &given) {
   if (given.has("cache_batch_idx") || given.has("cache_leftpad"))
     suspects[kKeyLengths] = "seqused_k, cache_batch_idx or cache_leftpad";
   suspects[kPageIds] = given.has("page_indptr") ? "page_indices" : first({"block_table"});
-  suspects[kMask] = first({"mask", "mask_offsets", "mask_bits"});
+  suspects[kMask] = first({"mask_offsets", "mask", "mask_bits"});
+  if (given.has("tree_mask"))
+    suspects[kMask] = suspects[kMask].empty() ? "tree_mask" : "tree_mask or the other mask";
   suspects[kBias] = first({"bias"});
   if ((isFp8(given.dtype) || given.narrows) &&
       !first({"cu_seqlens_q", "cu_seqlens_k", "block_table", "page_indptr"}).empty())
@@ -49,6 +51,8 @@ Suspects suspectsOf(const Configuration &given) {
     refuse("{}: the entry for sequence {} is out of range", name, sequence);
   case kPageIds:
     refuse("{}: a page id of sequence {} is out of range", name, sequence);
+  case kSlots:
+    refuse("{}: the entry for token {} is out of range", name, sequence);
   case kDescales:
     refuse("{}: it does not cover the tokens of sequence {}", name, sequence);
   case kKeyBlocks:
@@ -89,15 +93,17 @@ void Status::report(const StatusWords &own) const {
 }
 
 void checkDevice(kiln_device device) {
-  openDevice(device);
+  Device &opened = openDevice(device);
   if (device.type == KILN_DEVICE_CPU)
     return;
 
   std::optional<std::tuple<Suspects, size_t, int32_t>> first;
   auto &all = perProcess<SharedWords>();
   const std::scoped_lock lock(all.mutex);
-  for (auto &[suspects, memory] : all.byOrdinal[device.index]) {
-    StatusWords &words = memory.get();
+  auto &bySuspects = all.byOrdinal[device.index];
+  const uint64_t epoch = bySuspects.empty() ? 0 : opened.epoch();
+  for (auto &[suspects, memory] : bySuspects) {
+    StatusWords &words = memory.get(epoch);
     for (size_t word = 0; word < words.size(); ++word) {
       const std::atomic_ref place(words[word]);
       if (const int32_t value = place.load() ? place.exchange(0) : 0; value != 0 && !first)

@@ -78,6 +78,18 @@ Tensor broadcast(const char *name, const kiln_tensor *given, Axes axes) {
   return fit(name, given, axes, true);
 }
 
+Tensor inWords(Tensor integers) {
+  if (integers.dtype != KILN_DTYPE_I32 && integers.dtype != KILN_DTYPE_I64)
+    refuse("{}: expected dtype i32 or i64, got {}", integers.name, spell(integers.dtype));
+  const int words = integers.dtype == KILN_DTYPE_I64 ? 2 : 1;
+  for (int64_t &stride : std::span(integers.strides, integers.rank))
+    stride = static_cast<int64_t>(static_cast<uint64_t>(stride) * words);
+  integers.dtype = KILN_DTYPE_I32;
+  integers.strides[integers.rank] = 1;
+  integers.shape[integers.rank++] = words;
+  return integers;
+}
+
 Tensor nothing(const char *name, kiln_dtype dtype, kiln_device device, int rank) {
   return {{nullptr, dtype, device, rank}, name};
 }

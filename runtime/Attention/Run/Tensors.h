@@ -45,6 +45,9 @@ Tensor takeOutput(const char *name, const kiln_tensor *given, Axes axes);
 /// axes that it lacks.
 Tensor broadcast(const char *name, const kiln_tensor *given, Axes axes);
 
+/// Integers of 32 or 64 bits, as kernels_src/lib/integers.tile takes them.
+Tensor inWords(Tensor integers);
+
 /// A view with no elements, which loads zeros and drops stores.
 Tensor nothing(const char *name, kiln_dtype dtype, kiln_device device, int rank);
 

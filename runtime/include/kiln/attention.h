@@ -6,8 +6,8 @@
 // be given each tensor that its plan announces, and no other: either mistake is refused by name.
 //
 // In shapes, B is the batch size, Sq and Sk are lengths, T counts packed tokens, H and Hk count the
-// heads of q and k, and D and Dv are head_dim and value_dim. Indices and lengths are contiguous
-// i32.
+// heads of q and k, and D and Dv are head_dim and value_dim. Offsets and page ids are
+// contiguous i32. Whatever has one integer for each sequence, and mask_offsets, may also be i64.
 #pragma once
 
 // NOLINTBEGIN: this header is C, and follows C's conventions.
@@ -33,6 +33,7 @@ typedef enum kiln_mask_kind {
   KILN_MASK_BOOL = 1,      ///< Runs give mask.
   KILN_MASK_BITS = 2,      ///< Runs give mask_bits, in rows.
   KILN_MASK_FLAT_BITS = 3, ///< Runs give mask_bits, flat, and mask_offsets.
+  KILN_MASK_FLAT_BOOL = 4, ///< Runs give mask, flat, and mask_offsets.
 } kiln_mask_kind;
 
 /// The query at position p sees the keys from p - left to p + right. -1 leaves a side unbounded.
@@ -123,8 +124,9 @@ typedef struct kiln_plan_options {
 
   bool accepts_rounding; ///< Has no effect: f32 is multiplied as f32 on every device.
 
-  // These are for e4m3.
-  kiln_dtype out_dtype; ///< Any float. Zero means bf16.
+  // These are for fp8.
+  /// From e4m3, any float, and zero means bf16. From wider inputs, their own or fp8.
+  kiln_dtype out_dtype;
   kiln_descale_blocks descale_blocks;
   bool has_out_scale;
 
@@ -166,6 +168,11 @@ typedef struct kiln_plan_options {
   // These promise that mask_mod gives the same for all, so that one list of blocks can serve them.
   bool mask_ignores_batch;
   bool mask_ignores_head;
+
+  bool has_causal_sequences;
+  bool has_tree_mask;
+  /// k_descale and v_descale have a factor for each token and head, and lie as k and v do.
+  bool token_descales;
 } kiln_plan_options;
 
 /// Whether only a `strided` plan takes this as q, k, v, out or a gradient of one: its last stride
@@ -218,7 +225,8 @@ typedef struct kiln_plan_arguments {
   int64_t query_offset; ///< Added to the position of each query.
   int64_t key_offset;
 
-  const kiln_tensor *mask; ///< bool scores; true is visible.
+  /// bool scores; true is visible. Or flat, as mask_bits may be, with a byte for each bit.
+  const kiln_tensor *mask;
   /// i8, with the first key in the lowest bit. In rows: as scores, with ceil(keys / 8) or more for
   /// keys. Flat: each sequence's Sq * Sk bits, row after row, from its byte in mask_offsets.
   const kiln_tensor *mask_bits;
@@ -237,6 +245,7 @@ typedef struct kiln_plan_arguments {
   /// For e4m3, the f32 factors that give the elements their values. Without blocks, each broadcasts
   /// to (B, heads), and NULL means 1. With them it is (B, heads, blocks), or if its tensor is
   /// packed it may be (heads, T / block + B), where sequence b starts at cu_seqlens[b] / block + b.
+  /// Without blocks q's may also be (B, Hk). With token_descales, k's and v's are as k without D.
   const kiln_tensor *q_descale;
   const kiln_tensor *k_descale;
   const kiln_tensor *v_descale;
@@ -244,7 +253,7 @@ typedef struct kiln_plan_arguments {
 
   /// As out, in q's dtype. It adds qv @ v.T to q @ k.T, which is how MLA reads its cache only once.
   const kiln_tensor *qv;
-  const kiln_tensor *cache_batch_idx; ///< (B): each sequence's row of a dense k and v.
+  const kiln_tensor *cache_batch_idx; ///< (B): each sequence's row of k and v, or of block_table.
   const kiln_tensor *cache_leftpad;   ///< (B): how many tokens of that row come before its keys.
   const kiln_tensor *cp_seqused_k;    ///< (B): each sequence's keys on all devices together.
 
@@ -261,6 +270,11 @@ typedef struct kiln_plan_arguments {
   /// Where `precision` keeps its copies, in place of the workspace. Backward then reads those, and
   /// takes NULL for q, k and v.
   const kiln_narrowed *narrowed;
+
+  const kiln_tensor *causal_sequences; ///< bool (B): `causal`, for those where it is true.
+  /// bool (B, n, n), where B may be 1 or absent and n is at least any Sq. A sequence's last Sq keys
+  /// are its queries' own, and query i sees the j-th of those only if [i, j] is true.
+  const kiln_tensor *tree_mask;
 } kiln_plan_arguments;
 
 typedef struct kiln_plan kiln_plan;

@@ -19,6 +19,12 @@ typedef enum kiln_rotary {
   KILN_ROTARY_INTERLEAVED = 2, ///< 2i and 2i + 1
 } kiln_rotary;
 
+/// How runs say where a token goes.
+typedef enum kiln_addressing {
+  KILN_ADDRESS_BY_POSITION = 0, ///< By positions, batch_indices and any page ids.
+  KILN_ADDRESS_BY_SLOT = 1,     ///< By slot_mapping.
+} kiln_addressing;
+
 typedef struct kiln_append_options {
   size_t struct_size;
   kiln_device device;
@@ -29,18 +35,22 @@ typedef struct kiln_append_options {
   kiln_dtype angle_dtype;   ///< Of cos and sin. Zero means f32.
   /// Each token goes to the place that it has in k, so k_cache has k's shape. This turns queries.
   bool keeps_places;
+
+  kiln_addressing addressing; ///< With slots, cache_layout stays zero.
+  /// For an fp8 cache: each head of each token gets the descale that it needs, which is written.
+  bool token_descales;
 } kiln_append_options;
 
 /// Any strides will do, but in the page ids and offsets. A cache must not overlap k or v.
 typedef struct kiln_append_arguments {
   size_t struct_size;
-  const kiln_tensor *k;       ///< (B, S, Hk, D), or (T, Hk, D) with batch_indices.
+  const kiln_tensor *k;       ///< (B, S, Hk, D), or (T, Hk, D) with batch_indices or slots.
   const kiln_tensor *v;       ///< As k, but Dv wide. NULL for none.
   const kiln_tensor *k_cache; ///< (sequences, capacity, Hk, D), or (pages, page size, Hk, D).
   const kiln_tensor *v_cache;
-  /// i32, broadcasts to (B, S) or (T): where each token is in its sequence. A negative one leaves
-  /// the token out. So does one that the cache or the angles have no room for, which is reported as
-  /// in kiln_device_check.
+  /// i32 or i64, broadcasts to (B, S) or (T): where each token is in its sequence. A negative one
+  /// leaves the token out. So does one that the cache or the angles have no room for, which is
+  /// reported as in kiln_device_check. With slots, only the angles need it.
   const kiln_tensor *positions;
   const kiln_tensor *batch_indices; ///< As positions: each token's sequence. NULL means its row.
 
@@ -50,8 +60,14 @@ typedef struct kiln_append_arguments {
 
   const kiln_tensor *cos; ///< (positions, n), where 2n is at most D.
   const kiln_tensor *sin;
-  const kiln_tensor *k_descale; ///< f32, broadcasts to (Hk): k is divided by it. NULL means 1.
+  /// f32, broadcasts to (Hk): k is divided by it. NULL means 1. With token_descales it is written,
+  /// and is as k_cache without D.
+  const kiln_tensor *k_descale;
   const kiln_tensor *v_descale;
+
+  /// As positions: each token's page times the page size, plus its place in that page. The caches
+  /// may then also be (slots, Hk, D).
+  const kiln_tensor *slot_mapping;
 } kiln_append_arguments;
 
 typedef struct kiln_append_plan kiln_append_plan;
