@@ -34,8 +34,11 @@ Narrowed::Narrowed(Operands &operands, const Options &options, const Shape &shap
               descale("narrowed v_descale", &kiln_narrowed::v_descale, shape.ofKeys(options))};
   centres = provide("key_centres", &kiln_narrowed::key_centres, KILN_DTYPE_F32,
                     {shape.batch, shape.kvHeads, shape.headDim});
-  shifts = provide("score_shift", &kiln_narrowed::score_shift, KILN_DTYPE_F32,
-                   {shape.querySlabs, shape.heads, shape.queries});
+  const bool isShiftRead =
+      given || options.compiled.restoresShift || !options.compiled.hasRoughWeights;
+  shifts = isShiftRead ? provide("score_shift", &kiln_narrowed::score_shift, KILN_DTYPE_F32,
+                                 {shape.querySlabs, shape.heads, shape.queries})
+                       : nothing("score_shift", KILN_DTYPE_F32, options.device, 3);
 }
 
 void Narrowed::replaceInputs(Operands &operands) const {
