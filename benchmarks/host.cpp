@@ -18,7 +18,7 @@ public:
   /// Of zeros.
   kiln_tensor tensor(kiln_dtype dtype, std::initializer_list<int64_t> shape) {
     const std::vector<char> zeros(
-        std::accumulate(shape.begin(), shape.end(), int64_t{4}, std::multiplies()));
+        std::accumulate(shape.begin(), shape.end(), int64_t{8}, std::multiplies()));
     const kiln::Buffer &buffer = buffers.emplace_back(device, zeros.size());
     buffer.copyFrom(zeros.data());
     return kiln::denseTensor(buffer.data(), dtype, device, shape);
@@ -43,6 +43,12 @@ public:
     });
     std::printf("%s: %.1f us to run, %.1f to plan and run, %.1f with a new scale and lengths\n",
                 name, run, planned, varied);
+  }
+
+  void measure(const char *name, const kiln_append_arguments &arguments) const {
+    const kiln::AppendPlan plan(
+        {.device = device, .dtype = arguments.k->dtype, .addressing = KILN_ADDRESS_BY_SLOT});
+    std::printf("%s: %.1f us to run\n", name, microseconds([&](int) { plan.run(arguments); }));
   }
 
 private:
@@ -88,6 +94,12 @@ int main() try {
       .q = &q, .k = &cache, .v = &cache, .out = &out, .seqused_k = &lengths, .block_table = &table};
   bench.measure("paged, whole", {.causal = true, .forbidden = KILN_CHOICE_SPLITS}, paged);
   bench.measure("paged, split", {.causal = true}, paged);
+
+  const kiln_tensor kv = heads(1, 64, 8), values = heads(64, 16, 8);
+  const kiln_tensor slots = bench.tensor(KILN_DTYPE_I64, {64});
+  bench.measure(
+      "cache write",
+      {.k = &kv, .v = &kv, .k_cache = &cache, .v_cache = &values, .slot_mapping = &slots});
 } catch (const std::exception &error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

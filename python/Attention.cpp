@@ -24,13 +24,41 @@ auto planForward(const Request &request) {
   });
 }
 
-void attend(const nb::dict &given) {
-  const Request request(given);
+void run(const Request &request) {
   const auto plan = planForward(request);
   size_t bytes = 0;
   check(kiln_plan_workspace_bytes_of(plan.get(), &request.arguments, &bytes));
   checkEarlierCalls(request.arguments.q->device);
   Launch(request.arguments.q->device, bytes).run(kiln_plan_run, plan.get(), &request.arguments);
+}
+
+void attend(const nb::dict &given) { run(Request(given)); }
+
+/// Whether a new out is just like q, which is the quickest tensor to make.
+bool isOutLikeQ(const Request &request) {
+  const kiln_tensor &q = required(request.arguments.q, "q"),
+                    &v = required(request.arguments.v, "v");
+  int64_t stride = 1;
+  for (int axis = q.rank - 1; axis >= 0; stride *= q.shape[axis--])
+    if (q.strides[axis] != stride)
+      return false;
+  return q.rank > 0 && v.rank > 0 && q.shape[q.rank - 1] == v.shape[v.rank - 1] &&
+         q.dtype != KILN_DTYPE_E4M3 && request.options.out_dtype == kiln_dtype{} &&
+         request.options.min_seqlen_q == 0;
+}
+
+/// Screens the tensors in the pass that reads them. Returns out, or None if one was not plain.
+nb::object attendIfPlain(const nb::dict &given, bool isGradEnabled, nb::handle newOut) {
+  Request request(given, plainOnly(isGradEnabled));
+  Call &call = request.call;
+  if (call.isDeclined())
+    return nb::none();
+  const kiln_tensor *&out = request.arguments.out;
+  if (!out)
+    out = call.made("out", isOutLikeQ(request) ? emptyLike(call.objectOf(request.arguments.q))
+                                               : newOut(given));
+  run(request);
+  return nb::borrow(call.objectOf(out));
 }
 
 /// The report of kiln_image_fp8 on the kernel that `attend` would run.
@@ -79,6 +107,7 @@ void defineAttention(nb::module_ &module) {
   module.attr("MASK_BLOCK") = KILN_MASK_BLOCK;
   module.attr("NARROW_BLOCK") = KILN_NARROW_BLOCK;
   module.def("attend", attend);
+  module.def("attend_if_plain", attendIfPlain);
   module.def("describe_kernel", describeKernel);
   module.def("differentiate", differentiate);
   module.def("mask_dropout", maskDropout);

@@ -38,6 +38,14 @@ const char *Argument::text() const {
   return nb::borrow<nb::str>(value).c_str();
 }
 
+std::string_view Call::textOf(nb::handle name) {
+  Py_ssize_t size = 0;
+  const char *text = PyUnicode_AsUTF8AndSize(name.ptr(), &size);
+  if (!text)
+    throw nb::python_error();
+  return {text, static_cast<size_t>(size)};
+}
+
 std::optional<Argument> Call::find(const char *name) const {
   const nb::handle value = PyDict_GetItemString(given.ptr(), name);
   return value && !value.is_none() ? std::optional(Argument{name, value}) : std::nullopt;
@@ -50,14 +58,25 @@ bool Call::flag(const char *name) const {
 
 const kiln_tensor *Call::tensor(const Argument &argument, int leeway) {
   auto &[object, tensor] = described.emplace_front(argument.value);
-  describe(tensor, object, argument.name, leeway);
-  if ((leeway & kStored) != 0 && tensor.dtype == KILN_DTYPE_I8) {
+  if (!describe(tensor, object, argument.name, leeway, screen)) {
+    declined = true;
+  } else if ((leeway & kStored) != 0 && tensor.dtype == KILN_DTYPE_I8) {
     const std::optional named = find("kv_dtype");
     if (!named)
       refuse("{} holds bytes, so kv_dtype must say which kind of fp8 they are", argument.name);
     tensor.dtype = fp8Dtype(named->value, named->name, tensor.device);
   }
   return &tensor;
+}
+
+const kiln_tensor *Call::made(std::string_view name, nb::handle value) {
+  auto &[object, tensor] = described.emplace_front(value);
+  describe(tensor, object, name, kExact);
+  return &tensor;
+}
+
+nb::handle Call::objectOf(const kiln_tensor *tensor) const {
+  return std::ranges::find(described, tensor, [](auto &each) { return &each.tensor; })->object;
 }
 
 kiln_argument Call::inC(const Argument &argument) {

@@ -39,13 +39,18 @@ struct Field {
 /// It keeps what the C API's structs point to. Nearly all calls fit in its own memory.
 class Call {
 public:
-  explicit Call(const nb::dict &given) : given(given) {}
+  explicit Call(const nb::dict &given, Screen screen = Screen::None)
+      : given(given), screen(screen) {}
+
+  /// Whether a tensor has failed the screen. Nothing after that one is read.
+  bool isDeclined() const { return declined; }
 
   /// For each argument but those that are None.
   void forEach(auto action) const {
-    for (const auto &[name, value] : given)
-      if (!value.is_none())
-        action(Argument{nb::cast<std::string_view>(name), value});
+    forEachEntry(given, [&](nb::handle name, nb::handle value) {
+      action(Argument{textOf(name), value});
+      return !declined;
+    });
   }
 
   /// Nothing if it is absent, or None.
@@ -54,6 +59,10 @@ public:
   nb::object operator[](const char *name) const { return given[name]; }
 
   const kiln_tensor *tensor(const Argument &argument, int leeway = kExact);
+  /// The same, for one that was made for this call, and so needs no screen.
+  const kiln_tensor *made(std::string_view name, nb::handle value);
+  /// What one of those two came from.
+  nb::handle objectOf(const kiln_tensor *tensor) const;
   /// A tensor or a number.
   kiln_argument inC(const Argument &argument);
 
@@ -87,7 +96,11 @@ private:
     kiln_tensor tensor;
   };
 
+  static std::string_view textOf(nb::handle name);
+
   const nb::dict &given;
+  Screen screen;
+  bool declined = false;
   std::array<std::byte, 4096> room;
   std::pmr::monotonic_buffer_resource memory{room.data(), room.size()};
   std::pmr::forward_list<Described> described{&memory};

@@ -74,6 +74,15 @@ std::string text(auto function, auto... arguments) {
   return create(kiln_string_destroy, function, arguments...).get();
 }
 
+/// Gives `action` each key and value of a dict, but for those whose value is None, until it returns
+/// false. They are borrowed, which nanobind's own iterator would spend four calls to avoid.
+void forEachEntry(const nb::dict &entries, auto action) {
+  PyObject *key = nullptr, *value = nullptr;
+  for (Py_ssize_t next = 0; PyDict_Next(entries.ptr(), &next, &key, &value) != 0;)
+    if (value != Py_None && !action(key, value))
+      return;
+}
+
 /// For a function that may compile or wait.
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 

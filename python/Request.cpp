@@ -69,7 +69,7 @@ kiln_dtype precisionOf(const Argument &argument) {
 
 } // namespace
 
-Request::Request(const nb::dict &given) : call(given) {
+Request::Request(const nb::dict &given, Screen screen) : call(given, screen) {
   call.forEach([&](const Argument &argument) { read(argument); });
   options = values.inC(window);
   arguments.captures = captures.data(), arguments.capture_count = captures.size();
@@ -81,8 +81,8 @@ void Request::read(const Argument &argument) {
   const Name name = argument.key;
   if (name == Name("causal") && isTensor(argument.value))
     read({"causal_sequences", argument.value});
-  else if (const size_t parts = std::ranges::count(kKeywords, name); parts > 0)
-    readParts(parts, argument);
+  else if (const auto *row = std::ranges::find(kKeywords, name); row != kKeywords.end())
+    readParts(row - kKeywords.begin(), argument);
   else if (argument.name.find('.') != std::string_view::npos)
     captures.push_back({argument.name.data(), call.inC(argument)});
   else if (name == Name("trains"))
@@ -97,16 +97,19 @@ void Request::read(const Argument &argument) {
     throw nb::type_error(fmt::format("{} is not an option of attention", argument.name).c_str());
 }
 
-void Request::readParts(size_t parts, const Argument &argument) {
+void Request::readParts(size_t first, const Argument &argument) {
   const auto [name, value, keyword] = argument;
-  const bool isTuple =
-      parts > 1 && (nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value));
-  const bool isWhole = parts == 1 || (!isTuple && keyword == Name("descale_block"));
+  if (name.size() == kOptions[first].name.size())
+    return readOption(kOptions[first], argument);
+
+  const size_t parts = std::ranges::count(kKeywords, keyword);
+  const bool isTuple = nb::isinstance<nb::tuple>(value) || nb::isinstance<nb::list>(value);
+  const bool isWhole = !isTuple && keyword == Name("descale_block");
   if (!isWhole && (!isTuple || nb::len(value) != parts))
     throw nb::type_error(fmt::format("{} must be a tuple of {} integers, not {}", name, parts,
                                      nb::repr(value).c_str())
                              .c_str());
-  for (size_t row = 0, part = 0; part < parts; ++row) {
+  for (size_t row = first, part = 0; part < parts; ++row) {
     if (kKeywords[row] != keyword)
       continue;
     if (const nb::object item = isWhole ? nb::borrow(value) : value[part]; !item.is_none())

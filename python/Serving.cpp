@@ -30,8 +30,9 @@ kiln_layout cacheLayout(const kiln_append_arguments &given) {
                              : KILN_LAYOUT_DENSE;
 }
 
-void append(const nb::dict &given) {
-  Call call(given);
+/// Returns whether all its tensors passed the screen.
+bool append(const nb::dict &given, Screen screen) {
+  Call call(given, screen);
   kiln_append_options options;
   clear(options);
   bool isInterleaved = false;
@@ -45,6 +46,8 @@ void append(const nb::dict &given) {
     else if (argument.key == Name("kv_dtype"))
       options.cache_dtype = floatDtype(argument.value, argument.name);
   });
+  if (call.isDeclined())
+    return false;
   options.device = required(arguments.k, "k").device;
   options.dtype = arguments.k->dtype;
   if (options.cache_dtype == kiln_dtype{})
@@ -60,6 +63,7 @@ void append(const nb::dict &given) {
       {{"dtype", "k's dtype"}, {"cache_dtype", "k_cache's dtype"}, {"angle_dtype", "cos's dtype"}});
   checkEarlierCalls(options.device);
   Launch(options.device, 0).run(kiln_append_plan_run, plan.get(), &arguments);
+  return true;
 }
 
 void merge(const nb::dict &given) {
@@ -78,7 +82,10 @@ void merge(const nb::dict &given) {
 } // namespace
 
 void defineServing(nb::module_ &module) {
-  module.def("append", append);
+  module.def("append", [](const nb::dict &given) { append(given, Screen::None); });
+  module.def("append_if_plain", [](const nb::dict &given, bool isGradEnabled) {
+    return append(given, plainOnly(isGradEnabled));
+  });
   module.def("merge", merge);
 }
 

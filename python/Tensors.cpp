@@ -39,14 +39,14 @@ struct Torch {
   explicit Torch(const nb::module_ &torch)
       : tensor(torch.attr("Tensor")), parameter(torch.attr("nn").attr("Parameter")),
         dtype(torch.attr("dtype")), outOfMemory(torch.attr("OutOfMemoryError")),
-        isNeg(tensor.attr("is_neg")),
+        isNeg(tensor.attr("is_neg")), emptyLike(torch.attr("empty_like")),
         exchange(*static_cast<dlpack::Exchange *>(
             nb::cast<nb::capsule>(tensor.attr("__dlpack_c_exchange_api__")).data())) {
     for (size_t index = 0; kDtypes[index].name; ++index)
       floats.push_back(torch.attr(kDtypes[index].name));
   }
 
-  nb::object tensor, parameter, dtype, outOfMemory, isNeg;
+  nb::object tensor, parameter, dtype, outOfMemory, isNeg, emptyLike;
   nb::object requiresGrad = nb::steal(PyUnicode_InternFromString("requires_grad"));
   dlpack::Exchange exchange;
   std::vector<nb::object> floats; ///< As kDtypes starts.
@@ -115,31 +115,35 @@ kiln_dtype dtypeOf(const dlpack::Tensor &borrowed, nb::handle tensor, std::strin
   return onDevice(*found, name, deviceOf(borrowed));
 }
 
-/// Whether each tensor among the values is just the numbers at its address, and is not followed by
-/// autograd.
-bool arePlain(const nb::dict &values, bool isGradEnabled) {
+/// Nothing unless it passes the screen.
+std::optional<dlpack::Tensor> borrowIfPlain(nb::handle tensor, Screen screen) {
   const Torch &torch = Torch::get();
-  const auto isPlain = [&](nb::handle value) {
-    if (!value.type().is(torch.tensor) && !value.type().is(torch.parameter))
-      return value.is_none() || !isTensor(value);
-    const std::optional borrowed = borrow(value);
-    if (!borrowed || !isFloat(*borrowed)) // Only floats have gradients, or are negated lazily.
-      return borrowed.has_value();
-    return !(isGradEnabled && nb::getattr(value, torch.requiresGrad).is(Py_True)) &&
-           !torch.isNeg(value).is(Py_True);
-  };
-  for (const auto &[name, value] : values)
-    if (!isPlain(value))
-      return false;
-  return true;
+  if (!tensor.type().is(torch.tensor) && !tensor.type().is(torch.parameter))
+    return std::nullopt;
+  const std::optional borrowed = borrow(tensor);
+  if (!borrowed || !isFloat(*borrowed)) // Only floats have gradients, or are negated lazily.
+    return borrowed;
+  const bool isRecorded =
+      screen == Screen::PlainUnderAutograd && nb::getattr(tensor, torch.requiresGrad).is(Py_True);
+  return isRecorded || torch.isNeg(tensor).is(Py_True) ? std::nullopt : borrowed;
+}
+
+bool arePlain(const nb::dict &values, bool isGradEnabled) {
+  bool are = true;
+  forEachEntry(values, [&](nb::handle, nb::handle value) {
+    return are = !isTensor(value) || borrowIfPlain(value, plainOnly(isGradEnabled));
+  });
+  return are;
 }
 
 } // namespace
 
 bool isTensor(nb::handle value) {
-  return PyType_IsSubtype(reinterpret_cast<PyTypeObject *>(value.type().ptr()),
-                          reinterpret_cast<PyTypeObject *>(Torch::get().tensor.ptr())) != 0;
+  return PyObject_TypeCheck(value.ptr(),
+                            reinterpret_cast<PyTypeObject *>(Torch::get().tensor.ptr()));
 }
+
+nb::object emptyLike(nb::handle tensor) { return Torch::get().emptyLike(tensor); }
 
 kiln_dtype floatDtype(nb::handle dtype, std::string_view name) {
   return floatNamed(dtype, name).own;
@@ -152,10 +156,14 @@ kiln_dtype fp8Dtype(nb::handle dtype, std::string_view name, kiln_device device)
   return onDevice(found, name, device);
 }
 
-void describe(kiln_tensor &described, nb::object &tensor, std::string_view name, int leeway) {
+bool describe(kiln_tensor &described, nb::object &tensor, std::string_view name, int leeway,
+              Screen screen) {
   if (!isTensor(tensor))
     refuseType(name, "a torch.Tensor", tensor);
-  std::optional<dlpack::Tensor> borrowed = borrow(tensor);
+  std::optional<dlpack::Tensor> borrowed =
+      screen == Screen::None ? borrow(tensor) : borrowIfPlain(tensor, screen);
+  if (!borrowed && screen != Screen::None)
+    return false;
   if (!borrowed)
     refuse("{} must be a dense tensor with memory of its own, and a dtype that Kiln supports",
            name);
@@ -176,6 +184,7 @@ void describe(kiln_tensor &described, nb::object &tensor, std::string_view name,
                deviceOf(*borrowed), rank};
   for (int axis = 0; axis < rank; ++axis)
     described.shape[axis] = shape[axis], described.strides[axis] = strides[axis];
+  return true;
 }
 
 Launch::Launch(kiln_device device, size_t workspaceBytes) {

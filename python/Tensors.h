@@ -20,9 +20,21 @@ enum Leeway : uint8_t {
   kStored = 8,    ///< Bytes are read as the fp8 that the call's kv_dtype names.
 };
 
-/// Refuses what the C API has no words for; the C API checks the rest. If it has to convert
-/// `tensor`, it leaves the copy there.
-void describe(kiln_tensor &described, nb::object &tensor, std::string_view name, int leeway);
+/// Which tensors a call takes. A plain one is just the numbers at its address, with no subclass, no
+/// lazy negation and, while gradients are on, no autograd.
+enum class Screen : uint8_t { None, Plain, PlainUnderAutograd };
+
+inline Screen plainOnly(bool isGradEnabled) {
+  return isGradEnabled ? Screen::PlainUnderAutograd : Screen::Plain;
+}
+
+/// Returns whether `tensor` passes the screen. It refuses what the C API has no words for, and the
+/// C API checks the rest. If it has to convert `tensor`, it leaves the copy there.
+bool describe(kiln_tensor &described, nb::object &tensor, std::string_view name, int leeway,
+              Screen screen = Screen::None);
+
+/// `torch.empty_like`.
+nb::object emptyLike(nb::handle tensor);
 
 bool isTensor(nb::handle value);
 

@@ -3,11 +3,12 @@
 from typing import Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
+from torch.autograd.graph import increment_version
 
 from kiln import _native
 from kiln._spelling import Spelling
-from kiln._torch.operators import Given, Operator, Run, WritingOperator
+from kiln._torch.operators import Given, Operator, Run, WritingOperator, is_unwatched
 from kiln._torch.tensors import descales_by_token, expect_tensor, tokens_first
 
 
@@ -78,8 +79,10 @@ def append(
         descales = descales_by_token(given, kv_layout)
         given |= descales | {"token_descales": True}
         written += descales
-    given["written"] = written
-    _append(given)
+    if is_unwatched() and _native.append_if_plain(given, is_grad_enabled()):
+        increment_version([given[name] for name in written])
+    else:
+        _append(given | {"written": written})
 
 
 def rotary(

@@ -31,10 +31,13 @@ const char *layoutHook(kiln_layout layout, const char *name) {
 }
 
 const Option *Configuration::firstWith(Trait trait) const {
-  for (size_t row = 0; row < kOptions.size(); ++row)
-    if (hooked[row] && (kOptions[row].traits & trait) != 0)
-      return &kOptions[row];
-  return nullptr;
+  const Option *first = nullptr;
+  forEachOption([&]<size_t kRow> {
+    if constexpr (kOptions[kRow].traits != 0)
+      if ((kOptions[kRow].traits & trait) != 0 && hooked[kRow] && !first)
+        first = &kOptions[kRow];
+  });
+  return first;
 }
 
 Configuration Configuration::multiplying() const {

@@ -1,7 +1,6 @@
 """The operator kiln::attention, and its gradients."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -21,25 +20,31 @@ def _attend(given: Given, run: Run) -> list[Tensor]:
     return forward(given, run, given.pop("with_lse"), given.pop("with_stats"))
 
 
-@dataclass(frozen=True)
 class _Call:
     """All of a call but its tensors. torch.func does not look into this."""
 
-    names: Sequence[str]
-    others: Given
+    __slots__ = "names", "others"
+
+    def __init__(self, names: Sequence[str], others: Given) -> None:
+        self.names, self.others = names, others
 
     def given(self, tensors: Sequence[Tensor]) -> Given:
-        return dict(zip(self.names, tensors, strict=True)) | self.others
+        return dict(zip(self.names, tensors, strict=True), **self.others)
 
 
-def _record(given: Given) -> Sequence[Tensor]:
+def record(given: Given) -> Sequence[Tensor]:
     """A graph that was traced with no gradients may not have asked for the lse."""
-    tensors = tensors_of(given)
+    tensors, others = {}, {}
+    for name, x in given.items():
+        if isinstance(x, Tensor):
+            tensors[name] = x
+        else:
+            others[name] = x
     expect_differentiable(tensors)
-    others = {name: x for name, x in given.items() if name not in tensors} | {"with_lse": True}
+    others["with_lse"] = True
     apply: Callable[..., Sequence[Tensor]] = (_Transformed if is_transformed() else _Eager).apply
-    out, lse, *rest = apply(_Call([*tensors], others), *tensors.values())
-    return out, *[lse] * given["with_lse"], *rest
+    results = apply(_Call([*tensors], others), *tensors.values())
+    return results if given["with_lse"] else (results[0], *results[2:])
 
 
 class _Transformed(torch.autograd.Function):
@@ -52,16 +57,18 @@ class _Transformed(torch.autograd.Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
         """Tensors are kept only by `save_for_backward`, where checkpointing can drop them."""
-        given = inputs[0].given(inputs[1:])
-        names = "out", "lse", *STATISTICS * given["with_stats"]
-        names += kept_for_backward(given) if given["trains"] else ()
-        given.update(zip(names, output, strict=True))
-        unused = "with_lse", "with_stats", "trains", "unwritten", *STATISTICS
-        for name in (*unused, "q", "k", "v") if "narrowed_q" in given else unused:
-            given.pop(name, None)
-        saved = tensors_of(given)
-        ctx.inputs = inputs[0].names
-        ctx.call = _Call([*saved], {name: x for name, x in given.items() if name not in saved})
+        call, *tensors = inputs
+        saved, others = dict(zip(call.names, tensors, strict=True)), call.others.copy()
+        saved.pop("unwritten", None)
+        saved["out"], saved["lse"], *rest = output
+        if others.pop("with_stats"):
+            del rest[: len(STATISTICS)]
+        if others.pop("trains"):
+            saved.update(zip(kept_for_backward(saved | others), rest, strict=True))
+        if "narrowed_q" in saved:
+            del saved["q"], saved["k"], saved["v"]
+        del others["with_lse"]
+        ctx.inputs, ctx.call = call.names, _Call([*saved], others)
         ctx.save_for_backward(*saved.values())
         ctx.set_materialize_grads(False)
         ctx.mark_non_differentiable(*output[2:])
@@ -109,4 +116,4 @@ def _gradients(
     return [*map(dict(zip(wanted, found, strict=True)).get, ctx.inputs)]
 
 
-attend = Operator("attention", _attend, _native.attend, _record)
+attend = Operator("attention", _attend, _native.attend, record)

@@ -1,16 +1,16 @@
 from typing import Literal, Unpack, overload
 
 import torch
-from torch import Tensor, is_autocast_enabled
+from torch import Tensor, is_autocast_enabled, is_grad_enabled
 from torch.autograd.graph import increment_version
 
 from kiln import _native
 from kiln._attention import flops
 from kiln._attention.arguments import arguments_of
-from kiln._attention.autograd import attend, expect_differentiable
-from kiln._attention.forward import forward
+from kiln._attention.autograd import attend, expect_differentiable, record
+from kiln._attention.forward import forward, new_out
 from kiln._attention.options import Options
-from kiln._torch.operators import Given, eagerly, is_recorded, tensors_of
+from kiln._torch.operators import Given, eagerly, is_recorded, is_unwatched, tensors_of
 from kiln._torch.tensors import autocast, expect_tensor, fill
 
 flops.register()
@@ -91,18 +91,30 @@ def attention(
             options["qv"] = autocast(options["qv"])
     given = arguments_of(q, k, v, options, may_draw=True)
     given["out"] = out
-    lse, stats = bool(return_lse), bool(return_stats)
-    if (results := eagerly(forward, given, _native.attend, lse, stats)) is None:
-        results = _by_operator(given, lse, stats)
-    elif out is not None:
+    result: Tensor | tuple[Tensor, ...] | None
+    if return_lse or return_stats or not is_unwatched():
+        result = eagerly(_directly, given, bool(return_lse), bool(return_stats))
+    else:
+        result = _native.attend_if_plain(given, is_grad_enabled(), new_out)
+    if result is None:
+        return _unpacked(_by_operator(given, bool(return_lse), bool(return_stats)))
+    if out is not None:
         increment_version(out)  # So that autograd notices if it had saved the old contents.
+    return result
+
+
+def _directly(given: Given, lse: bool, stats: bool) -> Tensor | tuple[Tensor, ...]:
+    return _unpacked(forward(given, _native.attend, lse, stats))
+
+
+def _unpacked(results: list[Tensor]) -> Tensor | tuple[Tensor, ...]:
     return results[0] if len(results) == 1 else tuple(results)
 
 
 def _by_operator(given: Given, lse: bool, stats: bool) -> list[Tensor]:
     """kiln::attention returns new tensors, so its result is copied to any `out`."""
     if (out := given.pop("out")) is not None:
-        if expect_tensor("out", out).requires_grad and torch.is_grad_enabled():
+        if expect_tensor("out", out).requires_grad and is_grad_enabled():
             raise ValueError("out requires gradients, and gets none; pass out.detach()")
         has_fp8 = 1 in (given["q"].itemsize, out.itemsize) or given.get("precision")
         if has_fp8 and not given.get("out_dtype"):
@@ -111,8 +123,8 @@ def _by_operator(given: Given, lse: bool, stats: bool) -> list[Tensor]:
             given["unwritten"] = out.clone()
     if trains := is_recorded(given):
         expect_differentiable(tensors_of(given))  # torch.compile would hide the operator's error.
-    flags = {"with_lse": lse or trains, "with_stats": stats, "trains": trains}
-    result, *rest = attend(given | flags)
+    given.update(with_lse=lse or trains, with_stats=stats, trains=trains)
+    result, *rest = record(given) if trains and is_unwatched() else attend(given)
     if out is not None:
         fill({"out": out}, {"out": result})
     rows = rest[int(trains and not lse) :][: lse + 2 * stats]

@@ -22,9 +22,7 @@ def forward(given: Given, run: Run, lse: bool, stats: bool) -> list[Tensor]:
     """
     skips = given.get("min_seqlen_q")
     if (out := given.get("out")) is None:
-        given["out"] = out = _new_out(given)
-        if skips:
-            out.zero_()
+        given["out"] = out = new_out(given)
     results = [out]
     for name in ("lse",) * lse + STATISTICS * stats:
         given[name] = rows = new_rows(given["q"])
@@ -45,25 +43,23 @@ def kept_for_backward(given: Given) -> tuple[str, ...]:
 
 def new_rows(q: Tensor, *terms: int) -> Tensor:
     """Room for a number, or for so many, for each query of each head."""
-    shape = q.shape
-    return q.new_empty((*shape[:-3], *shape[-2:-1], *terms, *shape[-3:-2]), dtype=torch.float32)
+    shape = tuple(q.shape)  # Slicing a torch.Size takes several times as long.
+    return q.new_empty(shape[:-3] + shape[-2:-1] + terms + shape[-3:-2], dtype=torch.float32)
 
 
-def _new_out(given: Given) -> Tensor:
+def new_out(given: Given) -> Tensor:
     q: Tensor = given["q"]
-    shape, values = q.shape, given["v"].shape
     if (dtype := given.get("out_dtype")) is not None:
         expect_float("out_dtype", dtype)
     elif q.itemsize == 1:
         dtype = torch.bfloat16
-    elif shape and values and shape[-1] == values[-1] and q.is_contiguous():
-        return torch.empty_like(q)  # It is a microsecond quicker.
-    return q.new_empty((*shape[:-1], *values[-1:]), dtype=dtype)
+    out = q.new_empty(tuple(q.shape)[:-1] + tuple(given["v"].shape)[-1:], dtype=dtype)
+    return out.zero_() if given.get("min_seqlen_q") else out
 
 
 def _new_kept(given: Given) -> list[Tensor]:
     if not given.get("precision"):
-        return [given["out"].new_empty(given["out"].shape) for _ in kept_for_backward(given)]
+        return [torch.empty_like(given["out"]) for _ in kept_for_backward(given)]
     q, k, v, offsets = given["q"], given["k"], given["v"], given.get("cu_seqlens_q")
     batch = q.shape[0] if offsets is None else max(offsets.numel() - 1, 0)
     return [

@@ -34,18 +34,24 @@ is_jit_tracing: Callable[[], bool] = torch.jit.is_tracing  # type: ignore[attr-d
 _library = torch.library.Library("kiln", "FRAGMENT")
 
 
-def eagerly(body: Callable[..., R], given: Given, *rest: Any) -> R | None:
-    """Calls `body` if tensors are plain, and no autograd, tracer, mode or transform is at work."""
-    if (
+def is_unwatched() -> bool:
+    """Whether no tracer, mode or transform is at work."""
+    return not (
         is_dynamo_compiling()
+        or has_torch_function_unary(None)  # Any object has, under a mode.
         or _len_torch_dispatch_stack()
         or is_jit_tracing()
         or is_transformed()
         or forward_ad._current_level >= 0
-    ):
-        return None
-    if not has_torch_function_unary(given):  # Any object has, under a mode.
+    )
+
+
+def eagerly(body: Callable[..., R], given: Given, *rest: Any) -> R | None:
+    """Calls `body` if nothing watches, and the tensors are plain and need no gradients."""
+    if is_unwatched():
         return body(given, *rest) if _native.are_plain(given, is_grad_enabled()) else None
+    if is_dynamo_compiling() or not has_torch_function_unary(None):
+        return None
     # `torch.set_default_device` is a mode too, but has no use for Kiln's calls.
     if any(type(mode) is not DeviceContext for mode in _get_current_function_mode_stack()):
         return None
@@ -55,9 +61,12 @@ def eagerly(body: Callable[..., R], given: Given, *rest: Any) -> R | None:
 
 def is_recorded(given: Given) -> bool:
     """Whether autograd follows a tensor. Within vmap, a tensor does not tell."""
-    return is_grad_enabled() and (
-        is_transformed() or any(x.requires_grad for x in tensors_of(given).values())
-    )
+    if not is_grad_enabled():
+        return False
+    for x in given.values():
+        if isinstance(x, Tensor) and x.requires_grad:
+            return True
+    return is_transformed()
 
 
 def tensors_of(given: Mapping[str, Any]) -> dict[str, Tensor]:
@@ -90,9 +99,8 @@ class Operator:
     def __call__(self, given: Given) -> Sequence[Tensor]:
         if (results := eagerly(self._body, given, self._run)) is not None:
             return results
-        _expect_dense(given)
         if is_compiling() or is_jit_tracing():
-            return self.overload(*pack(given))  # type: ignore[no-any-return]
+            return self._dispatch(given)
         return self._on_autograd(given)  # torch.func needs `record` outside the dispatcher.
 
     def _on_autograd(self, given: Given) -> Sequence[Tensor]:
@@ -102,7 +110,11 @@ class Operator:
         refuse_gradients(given)
         inform_counters()
         with below_autograd():
-            return self.overload(*pack(given))  # type: ignore[no-any-return]
+            return self._dispatch(given)
+
+    def _dispatch(self, given: Given) -> Sequence[Tensor]:
+        _expect_dense(given)
+        return self.overload(*pack(given))  # type: ignore[no-any-return]
 
     def _each_in_turn(self, info: Any, axes: Any, tensors: list[Tensor], *rest: Any) -> Any:
         pairs = list(zip(tensors, axes[0], strict=True))

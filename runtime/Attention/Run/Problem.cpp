@@ -16,7 +16,7 @@ public:
     readQueriesAndKeys();
     forEachOption([&]<size_t kRow> {
       if constexpr (kOptions[kRow].parameter.has_value())
-        readOption(kOptions[kRow], kPlace<kRow>);
+        readOption<kRow>(kPlace<kRow>);
     });
     operands.pass("scale", options.factor);
     readDescales();
@@ -68,26 +68,36 @@ private:
     operands.read("k", k.columns(options.value_dim, options.head_dim));
   }
 
-  template <typename Number>
-  void readOption(const Option &option, Number Values::*place) {
+  // These are compiled for each row, so that an option that is off costs a comparison or two.
+
+  template <size_t kRow, typename Number>
+  void readOption(Number Values::*place) {
     using Wide = std::conditional_t<std::is_integral_v<Number>, int64_t, double>;
-    operands.pass(*option.parameter, Wide{options.*place});
+    // A field of another option's hook may be needed even at its default.
+    if (!kOptions[kRow].hookName || isOn<kRow>(options))
+      operands.pass(*kOptions[kRow].parameter, Wide{options.*place});
   }
 
-  void readOption(const Option &option, int64_t Arguments::*place) {
-    if (option.announced.isSet(options))
+  template <size_t kRow>
+  void readOption(int64_t Arguments::*place) {
+    const Option &option = kOptions[kRow];
+    if (isOn<kRow>(options))
       operands.pass(*option.parameter, given.*place);
     else if (given.*place != 0)
       refuse("{}: it is given, but the plan's {} does not announce it", option.name,
              option.announced.field);
   }
 
-  void readOption(const Option &option, TensorPlace place) {
+  template <size_t kRow>
+  void readOption(TensorPlace place) {
     const bool isCut = place == &Arguments::qv && options.isLatent;
-    const bool isPlanned = option.announced.isSet(options) && !isCut;
-    if ((isPlanned || given.*place) &&
-        isAnnounced(option.name.data(), given.*place, isPlanned, option.announced.field))
-      operands.read(*option.parameter, takeAs(option.form, option.name.data(), given.*place));
+    if (const bool isPlanned = isOn<kRow>(options) && !isCut; isPlanned || given.*place)
+      readTensor(kOptions[kRow], given.*place, isPlanned);
+  }
+
+  void readTensor(const Option &option, const kiln_tensor *tensor, bool isPlanned) {
+    isAnnounced(option.name.data(), tensor, isPlanned, option.announced.field);
+    operands.read(*option.parameter, takeAs(option.form, option.name.data(), tensor));
   }
 
   Tensor takeAs(Form form, const char *name, const kiln_tensor *tensor) {
