@@ -42,6 +42,8 @@ static void to_json(Json &json, const Parameter &parameter) {
           {"rank", parameter.rank},       {"written", parameter.written},
           {"strided", parameter.strided}, {"alignment", parameter.alignment},
           {"offset", parameter.offset},   {"read", parameter.read}};
+  if (parameter.wholeChunks)
+    json["whole_chunks"] = true;
 }
 
 static void from_json(const Json &json, Parameter &parameter) {
@@ -53,6 +55,7 @@ static void from_json(const Json &json, Parameter &parameter) {
   json.at("alignment").get_to(parameter.alignment);
   json.at("offset").get_to(parameter.offset);
   parameter.read = json.value("read", parameter.rank > 0 && !parameter.written);
+  parameter.wholeChunks = json.value("whole_chunks", false);
 }
 
 static void to_json(Json &json, const TensorMap &map) {

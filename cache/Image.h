@@ -54,7 +54,8 @@ struct Parameter {
   bool strided = false; ///< If not, the last stride must be 1.
   int alignment = 1;    ///< In bytes, of the data and the outer strides, beyond an element's own.
   int offset = 0;
-  bool read = false; ///< A view may be neither read nor written, if only its shape is used.
+  bool read = false;        ///< A view may be neither read nor written, if only its shape is used.
+  bool wholeChunks = false; ///< The bytes of a row must be a multiple of `alignment` too.
 };
 
 /// A 128-byte TMA descriptor that the launcher encodes from a view into the argument block.

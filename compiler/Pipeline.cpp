@@ -91,6 +91,7 @@ static void lowerForLockstep(OpPassManager &pm, bool ptx) {
   saveIndexWork(kernels);
   kernels.addPass(lockstep::createFeedDots());
   layOut(kernels);
+  kernels.addPass(lockstep::createLayOutOperands());
   tidy(kernels);
   kernels.addPass(lockstep::createAllocateShared());
   kernels.addPass(lockstep::createStageFetches()); // Needs the rings' depths.
@@ -118,6 +119,20 @@ static void lowerForCpu(OpPassManager &pm) {
   kernels.addPass(createExpandMath());    // Sees only f32.
   kernels.addPass(createCSEPass());
   pm.addPass(createConvertToLLVM());
+}
+
+FailureOr<Architecture> architectureFor(ModuleOp module, const Target &target) {
+  bool hasRoles = !holds<tile::TotalOp, tile::ArriveOp>(module);
+  for (auto kernel : module.getOps<func::FuncOp>()) {
+    if (tile::crewOf(kernel) == 1)
+      continue;
+    if (target.ptxVersion == 0)
+      return emitError(kernel.getLoc(), "on ")
+             << target.name << " a crew has one member, not " << tile::crewOf(kernel);
+    hasRoles = false;
+  }
+  return target.architecture == Architecture::Hopper && !hasRoles ? Architecture::Ampere
+                                                                  : target.architecture;
 }
 
 void buildPipeline(OpPassManager &pm, Architecture architecture) {

@@ -6,6 +6,10 @@
 
 namespace kiln {
 
+/// The lowering that suits these kernels on `target`. Only workers know what a crew's member is, or
+/// a scalar that comes from tiles or from arriving, so with those Hopper does without roles.
+mlir::FailureOr<Architecture> architectureFor(mlir::ModuleOp module, const Target &target);
+
 void registerDialects(mlir::DialectRegistry &registry);
 
 /// Makes every pass known by name, for `kiln-opt`.

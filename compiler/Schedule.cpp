@@ -13,6 +13,7 @@ namespace {
 
 constexpr int kMaxWarpgroups = 4;
 constexpr int kMaxRingDepth = 8;
+constexpr int kMaxResidents = 8;
 constexpr int kMaxCount = 256;
 
 bool isIntegerIn(const json &value, int low, int high) {
@@ -164,6 +165,7 @@ ArrayRef<Key> keys() {
       count("head_start", pipe::kHeadStartAttr, 0, kMaxCount),
       flag("strided_tickets", pipe::kStridedTicketsAttr),
       count("ticket_lead", pipe::kTicketLeadAttr, 0, kMaxCount),
+      count("residents", pipe::kResidentsAttr, 1, kMaxResidents),
       count("slice_depth", pipe::kSliceDepthAttr, 1, kMaxCount),
   };
   return all;

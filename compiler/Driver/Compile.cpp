@@ -127,9 +127,12 @@ private:
       return failure();
     if (failed(applySchedule(*module, schedule)))
       return failure();
+    FailureOr<Architecture> architecture = architectureFor(*module, target);
+    if (failed(architecture))
+      return failure();
     DotLedger ledger(*module, request);
     PassManager pm(&context);
-    buildPipeline(pm, target.architecture);
+    buildPipeline(pm, *architecture);
     if (failed(runPasses(pm)))
       return failure();
     image.dots = std::move(ledger).settle(*module);

@@ -110,6 +110,11 @@ static Object reversed(Emitter &e, const Objects &args) {
 }
 
 static Object tickets(Emitter &e, const Objects &args) {
+  constexpr int kLargestCrew = 16;
+  const auto *crew = args[1].getIf<int64_t>();
+  if (!crew || *crew < 1 || *crew > kLargestCrew)
+    e.fail("a crew is a constant from 1 to {0}, not {1}", kLargestCrew, describe(args[1]));
+  e.crew = static_cast<int>(*crew);
   return Tickets{e.index(args[0], "the count of tickets")};
 }
 
@@ -167,7 +172,7 @@ static ArrayRef<Builtin> coreBuiltins() {
       {{"unrolled", {"count"}}, unrolled},
       {{"range", {"start", "stop", "step"}, {None{}, 1}}, range},
       {{"reversed", {"items"}}, reversed},
-      {{"tickets", {"count"}}, tickets},
+      {{"tickets", {"count", "crew"}, {1}}, tickets},
       {{"skip_unless", {"mask", "by_row"}, {false}}, skipUnless},
       {{"static_assert", {"condition", "message"}}, staticAssert},
   };
@@ -192,7 +197,7 @@ Variables builtinNames(Emitter &b) {
       {"e5m2", b.isFnuz ? Type(b.getType<Float8E5M2FNUZType>()) : b.getType<Float8E5M2Type>()},
   };
   for (ArrayRef<Builtin> group :
-       {coreBuiltins(), mathBuiltins(), memoryBuiltins(), gradientBuiltins()})
+       {coreBuiltins(), mathBuiltins(), memoryBuiltins(), crewBuiltins(), gradientBuiltins()})
     for (const Builtin &builtin : group)
       names[builtin.signature.name] = &builtin;
   return names;

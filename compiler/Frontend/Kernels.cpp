@@ -34,6 +34,8 @@ public:
     e.setLoc(kernel.loc);
     evaluator.runKernel(kernel, std::move(arguments), module);
     func::ReturnOp::create(e);
+    if (int crew = std::exchange(e.crew, 1); crew > 1)
+      function->setAttr(tile::kCrewAttr, e.getI32IntegerAttr(crew));
     checkKernel(function);
   }
 

@@ -140,18 +140,27 @@ static Object reduce(Emitter &e, const Objects &args) {
   const Object &x = args[0];
   if (!kIsSum && !args[1].is<None>() && (args[1].is<Value, double>() || !x.isTile()))
     e.fail("'{0}' reduces a tile along an axis; for two values, use {0}imum(a, b)", name);
+  auto fold = [&](function_ref<Value(Value wide)> emit) -> Object {
+    Type dtype = e.dtypeOf(x);
+    Value result = emit(e.convert(x, summingDtype(e, dtype)));
+    return kIsSum ? result : e.convert(result, dtype);
+  };
+  if (x.shape().size() == 1 && args[1].is<None>())
+    return fold([&](Value wide) {
+      return e.emit<tile::TotalOp>(getElementTypeOrSelf(wide), combiner, wide);
+    });
+
   if (x.shape().size() != 2)
     e.fail("'{0}' needs a tile of rank 2, not {1}{2}", name, describe(x),
-           x.isTile() ? "; x[None, :] makes it one row" : "");
+           x.isTile() ? "; with no axis, a vector gives a scalar" : "");
   const auto *given = args[1].getIf<int64_t>();
   if (!given || *given < -2 || *given > 1)
     e.fail("'{0}' needs axis=0 or axis=1 (or -2 or -1), not {1}", name, describe(args[1]));
   auto axis = static_cast<uint32_t>((*given + 2) % 2);
-
-  Type dtype = e.dtypeOf(x), wide = summingDtype(e, dtype);
-  Value result = e.emit<tile::ReduceOp>(e.typeWith(x.shape()[1 - axis], wide), combiner,
-                                        e.convert(x, wide), axis);
-  return kIsSum ? result : e.convert(result, dtype);
+  return fold([&](Value wide) {
+    Type type = e.typeWith(x.shape()[1 - axis], getElementTypeOrSelf(wide));
+    return e.emit<tile::ReduceOp>(type, combiner, wide, axis);
+  });
 }
 
 static Object cumsum(Emitter &e, const Objects &args) {

@@ -94,12 +94,22 @@ static Object reduceMax(Emitter &e, const Objects &args) {
   return write(e, "reduce_max", args, e.getAttr<tile::CombinerAttr>(tile::Combiner::Max));
 }
 
+static Object arrive(Emitter &e, const Objects &args) {
+  const View &view = viewArgument(e, "arrive", args[0]);
+  if (!view.dtype().isInteger(64) || !view.freeAxes().empty() || !view.picks().empty())
+    e.fail("'arrive' needs one element of a view of i64, as in arrive(view[i], count)");
+  Value count = e.index(args[1], "the count of 'arrive'");
+  Place place = locate(e, view, Object(), 0);
+  return place.access().create<tile::ArriveOp>(e, e.getI1Type(), count).getResult();
+}
+
 ArrayRef<Builtin> memoryBuiltins() {
   static const std::vector<Builtin> builtins = {
       {{"load", {"view", "at", "shape"}, {None{}, None{}}}, load},
       {{"store", {"view", "at", "value"}, {None{}, None{}}}, store},
       {{"reduce_add", {"view", "at", "value"}, {None{}, None{}}}, reduceAdd},
       {{"reduce_max", {"view", "at", "value"}, {None{}, None{}}}, reduceMax},
+      {{"arrive", {"view", "count"}}, arrive},
   };
   return builtins;
 }

@@ -35,6 +35,9 @@ static StringRef crossingOfRows(Operation *op, int64_t rows) {
       .Case([](tile::StoreOp) { return "a store"; })
       .Case<tile::DotOp, tile::DotSumOp>([](auto) { return "a dot"; })
       .Case([](tile::ScanOp) { return "a running sum"; })
+      .Case([](tile::TotalOp) { return "a reduction to a scalar"; })
+      .Case([](tile::ArriveOp) { return "'arrive'"; })
+      .Case([](tile::PoolOp) { return "'pool'"; })
       .Case([](tile::TransposeOp) { return "a transpose"; })
       .Case<scf::ForOp, tile::TicketsOp>([](auto) { return "a loop"; })
       .Case([](tile::ReduceOp reduce) {
@@ -77,26 +80,85 @@ static void checkTickets(func::FuncOp kernel) {
                   "the loop over tickets cannot be inside a run-time branch or loop");
 }
 
+/// Whether only the last to arrive somewhere gets here.
+static bool followsArrival(Operation *op) {
+  for (Region *region = op->getParentRegion(); region; region = region->getParentRegion())
+    if (auto branch = dyn_cast<scf::IfOp>(region->getParentOp());
+        branch && region == &branch.getThenRegion() &&
+        branch.getCondition().getDefiningOp<tile::ArriveOp>())
+      return true;
+  return false;
+}
+
 static void checkStores(func::FuncOp kernel) {
   DenseMap<Value, Location> reads;
   for (tile::LoadOp load : collect<tile::LoadOp>(kernel.front()))
-    reads.try_emplace(load.getView(), load.getLoc());
+    if (!followsArrival(load))
+      reads.try_emplace(load.getView(), load.getLoc());
 
-  for (tile::StoreOp store : collect<tile::StoreOp>(kernel.front())) {
-    if (!store->getParentOfType<tile::TicketsOp>())
-      throw Mistake(store.getLoc(), "a store must be inside the loop over tickets");
-    if (auto read = reads.find(store.getView()); read != reads.end()) {
+  auto check = [&](auto write, StringRef what) {
+    if (!write->template getParentOfType<tile::TicketsOp>())
+      throw Mistake(write.getLoc(), "{0} must be inside the loop over tickets", what);
+    if (auto read = reads.find(write.getView()); read != reads.end()) {
       unsigned place = cast<BlockArgument>(read->first).getArgNumber();
-      throw Mistake(store.getLoc(), "a kernel may read '{0}' or write it, but not both",
+      throw Mistake(write.getLoc(),
+                    "a kernel may read '{0}' or write it, but not both, except that it may read "
+                    "under 'if arrive(...)'",
                     kernel.getArgAttrOfType<StringAttr>(place, tile::kNameAttr).getValue())
           .withNote(read->second, "it is read here");
     }
+  };
+  for (tile::StoreOp store : collect<tile::StoreOp>(kernel.front()))
+    check(store, "a store");
+  for (tile::ArriveOp arrive : collect<tile::ArriveOp>(kernel.front()))
+    check(arrive, "'arrive'");
+}
+
+/// What may differ from one member of a crew to the next.
+static DenseSet<Value> ownValues(func::FuncOp kernel) {
+  SetVector<Value> own;
+  for (Operation *op : collect<Operation *>(kernel.front()))
+    if (isa<tile::MemberOp, tile::PoolOp>(op))
+      own.insert_range(op->getResults());
+  for (size_t next = 0; next < own.size(); ++next)
+    for (OpOperand &use : Value(own[next]).getUses()) {
+      Operation *user = use.getOwner();
+      Operation *op = isa<scf::YieldOp>(user) ? user->getParentOp() : user;
+      auto loop = dyn_cast<scf::ForOp>(op);
+      size_t first = op == user && loop ? loop.getNumControlOperands() : 0;
+      if ((op == user && !loop) || use.getOperandNumber() < first) {
+        own.insert_range(op->getResults());
+        continue;
+      }
+      own.insert(op->getResult(use.getOperandNumber() - first));
+      if (loop)
+        own.insert(loop.getRegionIterArg(use.getOperandNumber() - first));
+    }
+  return {own.begin(), own.end()};
+}
+
+/// Members wait for one another at these, so one that went another way would hang the rest.
+static void checkCrewMeets(func::FuncOp kernel) {
+  const DenseSet<Value> own = ownValues(kernel);
+  auto differ = [&](ValueRange values) {
+    return llvm::any_of(values, [&](Value value) { return own.contains(value); });
+  };
+  for (Operation *op : collect<Operation *>(kernel.front())) {
+    if (isa<tile::ArriveOp, tile::SkipTicketUnlessOp>(op) && differ(op->getOperands()))
+      throw Mistake(op->getLoc(), "this must be the same for the whole crew");
+    if (!isa<tile::PoolOp, tile::ArriveOp>(op))
+      continue;
+    for (Operation *outer = op->getParentOp(); outer != kernel; outer = outer->getParentOp())
+      if (differ(outer->getOperands().take_front(isa<scf::ForOp>(outer) ? 2 : 1)))
+        throw Mistake(op->getLoc(), "the whole crew must come here together")
+            .withNote(outer->getLoc(), "its members may part here");
   }
 }
 
 void checkKernel(func::FuncOp kernel) {
   checkTickets(kernel);
   checkStores(kernel);
+  checkCrewMeets(kernel);
   for (tile::SkipUnlessOp skip : collect<tile::SkipUnlessOp>(kernel.front()))
     if (!isa<scf::ForOp>(skip->getParentOp()))
       throw Mistake(

@@ -70,7 +70,18 @@ Value combineAll(Emitter &e, tile::Combiner combiner, ValueRange values) {
   return chains.back();
 }
 
-/// Folds all of an axis's registers, and those of its lanes that `kept` does not tell apart.
+/// Folds a line's registers, and those of its lanes that `kept` does not tell apart.
+Value foldLine(Emitter &e, tile::Combiner combiner, ValueRange line, SpreadAttr spread,
+               ArrayRef<Digit> kept) {
+  Value result = combineAll(e, combiner, line);
+  for (Digit digit : spread.getDigits())
+    if (!digit.picksRegister() && !llvm::is_contained(kept, digit))
+      for (int step = 1; step < digit.size; step *= 2)
+        result = tile::combine(e.b, e.b.getLoc(), combiner, result,
+                               e.machine.exchangeLanes(result, step * digit.threadStride));
+  return result;
+}
+
 Registers fold(Emitter &e, tile::Combiner combiner, Value source, int axis, ArrayRef<Digit> kept) {
   RankedTensorType type = tile::typeOf(source);
   Registers elements = e.registers(source);
@@ -80,13 +91,7 @@ Registers fold(Emitter &e, tile::Combiner combiner, Value source, int axis, Arra
     lines[axis == 1 ? index / width : index % width].push_back(element);
 
   return llvm::map_to_vector(lines, [&](ValueRange line) {
-    Value result = combineAll(e, combiner, line);
-    for (Digit digit : spreadOf(type, axis).getDigits())
-      if (!digit.picksRegister() && !llvm::is_contained(kept, digit))
-        for (int step = 1; step < digit.size; step *= 2)
-          result = tile::combine(e.b, e.b.getLoc(), combiner, result,
-                                 e.machine.exchangeLanes(result, step * digit.threadStride));
-    return result;
+    return foldLine(e, combiner, line, spreadOf(type, axis), kept);
   });
 }
 
@@ -181,6 +186,12 @@ void lower(Emitter &e, tile::BroadcastOp op) {
 
 void lower(Emitter &e, tile::ReduceOp op) {
   e.define(op, fold(e, op.getCombiner(), op.getSource(), static_cast<int>(op.getAxis()), {}));
+}
+
+void lower(Emitter &e, tile::TotalOp op) {
+  Value total = foldLine(e, op.getCombiner(), e.registers(op.getSource()),
+                         spreadOf(op.getSource().getType(), 0), {});
+  e.define(op, total.getType().isInteger(32) ? e.machine.uniform({e.b, total}) : total);
 }
 
 void lower(Emitter &e, FoldOp op) {

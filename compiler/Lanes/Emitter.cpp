@@ -24,10 +24,12 @@ Emitter::Emitter(Machine &machine, func::FuncOp kernel, int otherWarps)
     : machine(machine), b(machine.b), kernel(kernel),
       function(machine.beginKernel(kernel.getName())), launch(describeKernel(kernel)),
       arguments(b, function.getArgument(0), kGlobalSpace), warpgroups(warpgroupsOf(kernel)),
+      crew(tile::crewOf(kernel)),
       sharedBase(sharedMemoryOf(b, kernel->getParentOfType<ModuleOp>())),
       lane(machine.thread() % machine.lanes),
-      warp(machine.uniform(machine.thread() / machine.lanes) - otherWarps) {
-  launch.threads = workers() + otherWarps * machine.lanes;
+      warp(crew > 1 ? constant(0)
+                    : machine.uniform(machine.thread() / machine.lanes) - otherWarps) {
+  launch.threads = crew * workers() + otherWarps * machine.lanes;
   launch.sharedBytes = kernel->getAttrOfType<IntegerAttr>(kSharedBytesAttr).getInt();
   if (kernel->hasAttr(kStridedTicketsAttr))
     launch.ticketCounterOffset = -1;
@@ -95,8 +97,8 @@ void Emitter::lowerOp(Operation *op) {
       .Case<arith::ConstantOp, arith::AndIOp, arith::BitcastOp, tile::RoundToByteOp>(byOverload)
       .Case<scf::ForOp, scf::IfOp, scf::WhileOp>(byOverload)
       .Case<tile::ArangeOp, tile::SplatOp, tile::ExpandOp, tile::BroadcastOp, tile::ReduceOp,
-            tile::ScanOp, tile::AnyRowOp, tile::ExtentOp, tile::LoadOp, tile::StoreOp, FoldOp>(
-          byOverload)
+            tile::TotalOp, tile::ScanOp, tile::AnyRowOp, tile::ExtentOp, tile::LoadOp,
+            tile::StoreOp, FoldOp>(byOverload)
       .Default([&](Operation *) { lowerElementwise(*this, op); });
 }
 

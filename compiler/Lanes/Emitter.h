@@ -46,7 +46,10 @@ public:
   llvm::SmallVector<Int> positions(pipe::SpreadAttr spread) const;
   /// Of the threads that these digits do not tell apart, whether this is the first.
   Int holdsFirstCopy(llvm::ArrayRef<pipe::SpreadAttr> spreads) const;
-  int workers() const { return warpgroups * pipe::kWarpgroupWarps * machine.lanes; }
+  /// The threads that share each tile. In a crew, each member is one warp.
+  int workers() const {
+    return (crew > 1 ? 1 : warpgroups * pipe::kWarpgroupWarps) * machine.lanes;
+  }
 
   Machine &machine;
   mlir::ImplicitLocOpBuilder &b;
@@ -54,10 +57,10 @@ public:
   mlir::LLVM::LLVMFuncOp function;
   Kernel launch;
   ArgumentReader arguments;
-  int warpgroups;
+  int warpgroups, crew;
   Int sharedBase;
   Int lane;
-  Int warp; ///< Counted from the first worker.
+  Int warp; ///< Counted from the first of the workers.
 
 protected:
   virtual void lowerOp(mlir::Operation *op);
@@ -77,6 +80,7 @@ void lower(Emitter &e, tile::SplatOp op);
 void lower(Emitter &e, tile::ExpandOp op);
 void lower(Emitter &e, tile::BroadcastOp op);
 void lower(Emitter &e, tile::ReduceOp op);
+void lower(Emitter &e, tile::TotalOp op);
 void lower(Emitter &e, tile::ScanOp op);
 void lower(Emitter &e, tile::AnyRowOp op);
 void lower(Emitter &e, pipe::FoldOp op);

@@ -32,11 +32,19 @@ public:
 
   /// Zero unless `active`.
   virtual mlir::Value load(mlir::Type type, Int address, Int active) = 0;
+  /// The same, of memory that will not be read again.
+  virtual mlir::Value loadOnce(mlir::Type type, Int address, Int active) {
+    return load(type, address, active);
+  }
   virtual void store(mlir::Value value, Int address, Int active) = 0;
   /// Atomically, by add, fadd, max or umin.
   virtual void combine(mlir::LLVM::AtomicBinOp how, mlir::Value value, Int address, Int active) = 0;
   /// Adds one to a counter atomically, and gives what it held.
   virtual Int increment(mlir::Value counter, Int active) = 0;
+  /// Adds to an i64 atomically, both releasing and acquiring, and gives what it held.
+  virtual Int addInOrder(mlir::Value pointer, Int amount) = 0;
+  /// LLVM's name for all the threads of the GPU, as the scope of an atomic.
+  virtual llvm::StringRef deviceScope() const = 0;
 
   virtual void syncBlock() = 0;
   virtual void syncWarp() = 0;

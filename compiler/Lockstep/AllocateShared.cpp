@@ -1,3 +1,4 @@
+#include "compiler/Lockstep/Crews/Crews.h"
 #include "compiler/Lockstep/Passes.h"
 #include "compiler/Transforms/SharedLimit.h"
 
@@ -62,6 +63,9 @@ struct AllocateShared : impl::AllocateSharedBase<AllocateShared> {
     }
 
     int bytes = place(owners);
+    for (auto pool : collect<tile::PoolOp>(kernel))
+      bytes = std::max(bytes, static_cast<int>(llvm::alignTo(poolBytes(pool), kLineBytes)));
+    bytes = bytes * tile::crewOf(kernel) + (hasNoticeLine(kernel) ? kLineBytes : 0);
     kernel->setAttr(kSharedBytesAttr, Builder(kernel).getI32IntegerAttr(bytes));
     if (bytes <= target.sharedKiB * 1024)
       return;

@@ -1,3 +1,4 @@
+#include "compiler/Lockstep/Crews/Crews.h"
 #include "compiler/Lockstep/Passes.h"
 
 using namespace mlir;
@@ -81,6 +82,8 @@ private:
 struct FeedDots : impl::FeedDotsBase<FeedDots> {
   void runOnOperation() override {
     func::FuncOp kernel = getOperation();
+    if (tile::crewOf(kernel) > 1)
+      return failed(prepareForCrew(kernel)) ? signalPassFailure() : void();
     if (!kernel->hasAttr(kWarpgroupsAttr))
       kernel->setAttr(kWarpgroupsAttr,
                       Builder(kernel).getI32IntegerAttr(defaultWarpgroups(kernel)));

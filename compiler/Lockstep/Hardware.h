@@ -21,6 +21,12 @@ inline int bufferBytes(mlir::RankedTensorType tile) {
   return static_cast<int>(llvm::alignTo(tile.getNumElements() * pipe::bytesOf(tile), kLineBytes));
 }
 
+/// Whether shared memory ends with a line in which one thread tells the block something. If not, it
+/// does that only between tickets, in the first word.
+inline bool hasNoticeLine(mlir::func::FuncOp kernel) {
+  return tile::crewOf(kernel) > 1 || holds<tile::ArriveOp>(kernel);
+}
+
 class Hardware {
 public:
   static const Hardware &of(mlir::Operation *op);

@@ -47,7 +47,7 @@ std::optional<Axis> neededAlong(Operation *user) {
     return expand.getAxis() == 1 ? Rows : Columns;
   if (isa<FetchOp>(user))
     return Lanes;
-  if (isa<tile::ScanOp>(user))
+  if (isa<tile::ScanOp, tile::TotalOp>(user))
     return EachWarp;
   if (Value tile = accessedTile(user); isa<tile::AnyRowOp>(user) || (tile && !isVector(tile)))
     return Rows;
@@ -85,7 +85,8 @@ void setTileType(Value value, RankedTensorType type) {
 class Assigner {
 public:
   explicit Assigner(func::FuncOp kernel)
-      : kernel(kernel), fragment(kernel->getAttrOfType<ArrayAttr>(kFragmentAttr)) {}
+      : kernel(kernel), fragment(kernel->getAttrOfType<ArrayAttr>(kFragmentAttr)),
+        hasCrew(tile::crewOf(kernel) > 1) {}
 
   void run() {
     SmallVector<Value> tiles;
@@ -147,7 +148,7 @@ private:
 
   Axis axisOf(Value vector) const {
     return madeAlong(vector).value_or(
-        axes.lookup_or(groups.getLeaderValue(canonical(vector)), Rows));
+        axes.lookup_or(groups.getLeaderValue(canonical(vector)), hasCrew ? EachWarp : Rows));
   }
 
   /// `vector` along `axis`: itself, a copy made afresh, or a copy through shared memory.
@@ -177,7 +178,8 @@ private:
     auto pattern = axis == EachWarp ? SpreadAttr::get(fragment.getContext(),
                                                       {{Digit::kStretchy}, {kWarpThreads, 1}})
                                     : cast<SpreadAttr>(fragment[axis]);
-    return pattern.stretch(static_cast<int>(size));
+    return hasCrew ? stretchInRuns(pattern, static_cast<int>(size))
+                   : pattern.stretch(static_cast<int>(size));
   }
 
   RankedTensorType along(Value vector, Axis axis) const {
@@ -193,6 +195,7 @@ private:
 
   func::FuncOp kernel;
   ArrayAttr fragment;
+  bool hasCrew; ///< Then one warp holds each tile, and its rows lie on only four lanes.
   DenseSet<Value> remakeable;
   llvm::EquivalenceClasses<Value> groups;
   DenseMap<Value, Axis> axes; ///< By group leader.

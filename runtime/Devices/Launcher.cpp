@@ -43,6 +43,10 @@ void checkMemory(const char *name, const Parameter &parameter, Dtype dtype,
     refuse("{}: each outer stride must be a multiple of {} bytes from 0 to 2^40, but one is {} "
            "elements of {}",
            name, alignment, *stride, dtype.name);
+  if (const int64_t width = tensor.shape[tensor.rank - 1];
+      parameter.wholeChunks && width * dtype.bytes % alignment != 0)
+    refuse("{}: a row must be a multiple of {} bytes, but is {} elements of {}", name, alignment,
+           width, dtype.name);
 }
 
 void bindView(ArgumentBlock &block, const char *name, const Parameter &parameter, Dtype dtype,

@@ -113,6 +113,9 @@ std::optional<Site> siteOf(llvm::Instruction &op) {
   if (auto *atomic = dyn_cast<llvm::AtomicRMWInst>(&op))
     return accessSite(op, llvm::AtomicRMWInst::getOperationName(atomic->getOperation()),
                       atomic->getPointerOperand(), op.getType());
+  if (auto *swap = dyn_cast<llvm::AtomicCmpXchgInst>(&op))
+    return accessSite(op, "cmpxchg", swap->getPointerOperand(),
+                      swap->getNewValOperand()->getType());
   if (Value *pointer = llvm::getLoadStorePointerOperand(&op))
     return accessSite(op, op.getOpcodeName(), pointer, llvm::getLoadStoreType(&op));
   return std::nullopt;

@@ -2,6 +2,8 @@
 
 #include "compiler/Dialect/Pipe/Pipe.h"
 
+#include <numeric>
+
 #include "mlir/IR/DialectImplementation.h"
 
 using namespace mlir;
@@ -84,6 +86,13 @@ SmallVector<SpreadAttr> spreadsOf(Value value) {
 SpreadAttr acrossLanes(MLIRContext *context, int size) {
   return SpreadAttr::get(context, {{Digit::kStretchy}, {kWarpThreads, 1}})
       .stretch(static_cast<int>(llvm::alignTo(size, kWarpThreads)));
+}
+
+SpreadAttr stretchInRuns(SpreadAttr pattern, int size) {
+  SmallVector<Digit> digits(pattern.getDigits());
+  if (int lanes = digits[1].size; digits.size() == 3 && size % lanes == 0)
+    digits.back().size = std::gcd(digits.back().size, size / lanes);
+  return SpreadAttr::get(pattern.getContext(), digits).stretch(size);
 }
 
 int registersOf(RankedTensorType tile) {

@@ -57,6 +57,8 @@ constexpr llvm::StringLiteral kSliceDepthAttr = "pipe.slice_depth";
 /// Three patterns: the rows and the columns of the matrix instruction's accumulator, and the rows
 /// of a tile as the threads that fill a ring take them.
 constexpr llvm::StringLiteral kFragmentAttr = "pipe.fragment";
+/// So many blocks must fit on a multiprocessor, which limits their registers.
+constexpr llvm::StringLiteral kResidentsAttr = "pipe.residents";
 /// What allocation leaves: the bytes of shared memory in all.
 constexpr llvm::StringLiteral kSharedBytesAttr = "pipe.shared_bytes";
 /// On a view argument: the depth of the rings that it fills.
@@ -102,6 +104,10 @@ llvm::SmallVector<SpreadAttr> spreadsOf(mlir::Value value);
 /// Deals `size` positions out to the lanes of one warp, in turn, and a few more to fill the last
 /// turn.
 SpreadAttr acrossLanes(mlir::MLIRContext *context, int size);
+
+/// As `stretch`, for a pattern `<?, n by s, run>`. The run is cut short first, to keep all lanes
+/// busy.
+SpreadAttr stretchInRuns(SpreadAttr pattern, int size);
 
 /// How many of a tile's elements each thread holds.
 int registersOf(mlir::RankedTensorType tile);

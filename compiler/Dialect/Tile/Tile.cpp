@@ -181,6 +181,23 @@ static LogicalResult verifyAccess(Operation *op, const Access &access, Value val
 
 LogicalResult LoadOp::verify() { return verifyAccess(*this, Access::of(*this), getResult()); }
 
+LogicalResult ArriveOp::verify() {
+  ViewType view = getView().getType();
+  if (!view.getElementType().isInteger(64) || getIndices().size() != view.getRank() ||
+      !getAxes().empty() || !getPicks().empty())
+    return emitOpError("needs the place of one i64");
+  return success();
+}
+
+LogicalResult PoolOp::verify() {
+  SmallVector<int64_t> shape(getSource().getType().getShape());
+  if (shape.size() == 2 && !getParts().empty())
+    shape.back() /= static_cast<int64_t>(getNumResults());
+  if (!llvm::all_of(getParts(), [&](Value part) { return typeOf(part).getShape().equals(shape); }))
+    return emitOpError("must give tiles of shape ") << shape;
+  return success();
+}
+
 LogicalResult StoreOp::verify() {
   Type element = getView().getType().getElementType();
   if (getCombiner() && !element.isF32() && !element.isInteger(32))

@@ -18,6 +18,14 @@ namespace kiln::tile {
 /// The argument attribute that holds a kernel parameter's name in the source.
 constexpr llvm::StringLiteral kNameAttr = "tile.name";
 
+constexpr llvm::StringLiteral kCrewAttr = "tile.crew";
+
+/// How many members run each of a kernel's tickets.
+inline int crewOf(mlir::Operation *kernel) {
+  auto crew = kernel->getAttrOfType<mlir::IntegerAttr>(kCrewAttr);
+  return crew ? static_cast<int>(crew.getInt()) : 1;
+}
+
 inline bool isTile(mlir::Value value) { return llvm::isa<mlir::RankedTensorType>(value.getType()); }
 
 inline mlir::RankedTensorType typeOf(mlir::Value tile) {

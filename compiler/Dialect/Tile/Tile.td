@@ -3,7 +3,8 @@
 // A kernel is a `func.func` over views and scalars. A tile is a builtin tensor of rank 1 or 2 with
 // a static shape; element-wise work on it is `arith` and `math`, and control flow is `scf`.
 // Only casts, selects and dots take floats of 8 bits, and a cast to one saturates.
-// Scalars never depend on tiles, but for `tile.any_row`, so any role can follow the control flow.
+// But for `tile.any_row`, `tile.total` and `tile.arrive`, scalars depend only on the arguments and
+// on memory that is not written, so any role can follow the control flow.
 
 #ifndef KILN_TILE_TD
 #define KILN_TILE_TD
@@ -28,7 +29,8 @@ def Tile_View : TypeDef<Tile_Dialect, "View"> {
   let summary = "a strided array in the caller's memory";
   let description = [{
     Extents and strides are run-time values. The last stride is 1, and a target may ask for aligned
-    rows, unless the view is `strided`. A kernel either reads a view or writes it.
+    rows, unless the view is `strided`. A kernel reads a view that it writes only in the branch
+    that the last to `tile.arrive` takes.
   }];
   let parameters = (ins "::mlir::Type":$elementType, "unsigned":$rank,
                         DefaultValuedParameter<"bool", "false">:$strided);

@@ -75,6 +75,13 @@ def Tile_ReduceOp : Tile_Op<"reduce", [Pure, SameOperandsAndResultElementType]> 
   let hasVerifier = 1;
 }
 
+def Tile_TotalOp : Tile_Op<"total", [Pure, SameOperandsAndResultElementType]> {
+  let summary = "folds a vector into a scalar, as `tile.reduce` would";
+  let arguments = (ins Tile_Combiner:$combiner, 1DTensorOf<[I32, I64, F32]>:$source);
+  let results = (outs Tile_Scalar:$result);
+  let assemblyFormat = "$combiner $source attr-dict `:` type($source) `->` type($result)";
+}
+
 def Tile_ScanOp : Tile_Op<"scan", [Pure, AllTypesMatch<["source", "result"]>]> {
   let summary = "the sum of each element and all before it, or all after it, in any order";
   let arguments = (ins 1DTensorOf<[I32, I64, F32]>:$source, UnitAttr:$reverse);
@@ -166,6 +173,45 @@ def Tile_StoreOp : Tile_Op<"store", [AttrSizedOperandSegments]> {
                             Arg<Tile_View, "", [MemWrite]>:$view), Tile_Access);
   let assemblyFormat = !strconcat("($combiner^)? $value `,` ", Tile_AccessFormat,
                                   "`:` type($value) `,` qualified(type($view))");
+  let hasVerifier = 1;
+}
+
+//===- Working together ---------------------------------------------------------------------===//
+
+def Tile_ArriveOp : Tile_Op<"arrive", [AttrSizedOperandSegments]> {
+  let summary = "counts a ticket in at one i64, and tells whether it is the last of `count`";
+  let description = [{
+    The last one sees all that the others stored before they arrived. None waits. The i64 may hold
+    anything at first, and outside the view nobody is last. A crew arrives together, and counts once.
+  }];
+  let arguments = !con((ins I32:$count, Arg<Tile_View, "", [MemRead, MemWrite]>:$view), Tile_Access);
+  let results = (outs I1:$result);
+  let assemblyFormat = !strconcat("$count `,` ", Tile_AccessFormat, "`:` qualified(type($view))");
+  let hasVerifier = 1;
+}
+
+def Tile_MemberOp : Tile_Op<"member", [Pure]> {
+  let summary = "which of the crew this is";
+  let description = [{
+    If a kernel has the attribute `tile.crew`, so many members run each ticket, with tiles of their
+    own.
+  }];
+  let results = (outs I32:$result);
+  let assemblyFormat = "attr-dict";
+}
+
+def Tile_PoolOp : Tile_Op<"pool", [SameOperandsAndResultElementType]> {
+  let summary = "what each member gives: all of a vector, or this member's share of the columns";
+  let description = [{
+    The whole crew must reach it.
+
+    ```mlir
+    %parts:2 = tile.pool %x : tensor<8x64xf32> -> tensor<8x32xf32>, tensor<8x32xf32>
+    ```
+  }];
+  let arguments = (ins Tile_Tile:$source);
+  let results = (outs Variadic<Tile_Tile>:$parts);
+  let assemblyFormat = "$source attr-dict `:` type($source) `->` type($parts)";
   let hasVerifier = 1;
 }
 

@@ -19,8 +19,7 @@ struct Piece {
 /// that was filled last.
 class Emitter : public lanes::Emitter {
 public:
-  Emitter(Machine &machine, mlir::func::FuncOp kernel)
-      : lanes::Emitter(machine, kernel, 0), hardware(Hardware::of(kernel)) {}
+  Emitter(Machine &machine, mlir::func::FuncOp kernel);
 
   /// Starts to copy pieces of so many `bytes` from `view`, and gives what `finishCopies` will need.
   virtual Registers startCopies(mlir::Value view, llvm::ArrayRef<Piece> pieces, int bytes) = 0;
@@ -39,7 +38,14 @@ public:
   /// A variable of this thread's.
   mlir::Value variable(mlir::Type type);
 
+  /// Each member of a crew has so much shared memory of its own, from its `sharedBase` on.
+  int64_t memberBytes() const { return noticeOffset() / crew; }
+  int64_t noticeOffset() const {
+    return kernel->getAttrOfType<mlir::IntegerAttr>(pipe::kSharedBytesAttr).getInt() - kLineBytes;
+  }
+
   const Hardware &hardware;
+  Int member, blockShared;
   /// For each ring, the variables that hold what `startCopies` gave.
   llvm::DenseMap<mlir::Value, Registers> inFlight;
 

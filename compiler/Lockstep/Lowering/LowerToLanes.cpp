@@ -1,4 +1,5 @@
-#include "compiler/Lockstep/Lowering/Emitter.h"
+#include "compiler/Codegen/Arrival.h"
+#include "compiler/Lockstep/Crews/Crews.h"
 #include "compiler/Lockstep/Passes.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -11,22 +12,55 @@ namespace kiln::lockstep {
 #define GEN_PASS_DEF_LOWERTOLANES
 #include "compiler/Lockstep/Passes.h.inc"
 
-static void lower(Emitter &e, BarrierOp) { e.machine.syncBlock(); }
+static void lower(Emitter &e, BarrierOp) {
+  e.crew > 1 ? e.machine.syncWarp() : e.machine.syncBlock();
+}
 
-/// Allocation leaves the first word of shared memory free between tickets, to pass the next one on.
+static void lower(Emitter &e, tile::MemberOp op) { e.define(op, Value(e.member)); }
+
+static Int isFirstThread(Emitter &e) { return e.holdsFirstCopy({}) & e.member.equals(0); }
+
+/// Once all threads are here, the first one finds a word and tells the others.
+static Int askFirstThread(Emitter &e, function_ref<Int()> find) {
+  Int notice = e.blockShared + (hasNoticeLine(e.kernel) ? e.noticeOffset() : 0);
+  e.machine.syncBlock();
+  emitIf(e, isFirstThread(e), [&] { storeShared(e.b, find(), notice); });
+  e.machine.syncBlock();
+  return e.machine.uniform({e.b, loadShared(e.b, e.b.getI32Type(), notice)});
+}
+
 static void lower(Emitter &e, NextTicketOp op) {
   if (!op.getPrevious())
     return e.define(op, Value(e.machine.block()));
   Int drawn = e.integer(op.getPrevious());
   if (e.launch.ticketCounterOffset >= 0) {
-    Int isFirst = e.holdsFirstCopy({});
-    drawn = e.machine.increment(e.arguments.ticketCounter(e.launch), isFirst);
-    e.machine.syncBlock();
-    emitIf(e, isFirst, [&] { storeShared(e.b, drawn, e.sharedBase); });
-    e.machine.syncBlock();
-    drawn = e.machine.uniform({e.b, loadShared(e.b, e.b.getI32Type(), e.sharedBase)});
+    drawn = e.machine.increment(e.arguments.ticketCounter(e.launch), isFirstThread(e));
+    drawn = askFirstThread(e, [&] { return drawn; });
   }
   e.define(op, Value(e.machine.blocks() + drawn));
+}
+
+static void lower(Emitter &e, tile::ArriveOp op) {
+  Place place = locate(e, tile::Access::of(op), {}).front();
+  auto arrive = [&]() -> Registers {
+    auto global = LLVM::LLVMPointerType::get(e.b.getContext(), kGlobalSpace);
+    Value counter = LLVM::IntToPtrOp::create(e.b, global, Value(place.address));
+    Int isLast = emitArrival(e.b, counter, e.integer(op.getCount()), e.machine.deviceScope(),
+                             [&](Int amount) { return e.machine.addInOrder(counter, amount); });
+    return {isLast.select(e.constant(1), 0)};
+  };
+  Int answer = askFirstThread(e, [&] {
+    return Int(e.b,
+               emitChoice(e, place.inside, arrive, [&] { return Registers{e.constant(0)}; })[0]);
+  });
+  e.define(op, Value(answer.equals(1)));
+}
+
+Emitter::Emitter(Machine &machine, func::FuncOp kernel)
+    : lanes::Emitter(machine, kernel, 0), hardware(Hardware::of(kernel)),
+      member(crew > 1 ? machine.uniform(machine.thread() / machine.lanes) : constant(0)),
+      blockShared(sharedBase) {
+  sharedBase = blockShared + member * memberBytes();
 }
 
 Value Emitter::variable(Type type) {
@@ -38,7 +72,9 @@ Value Emitter::variable(Type type) {
 void Emitter::lowerOp(Operation *op) {
   TypeSwitch<Operation *>(op)
       .Case<tile::LoadOp, tile::StoreOp, ShareOp, ReadOp, RingOp, FillOp, LandOp, AcquireOp,
-            NextTicketOp, BarrierOp, MmaOp, AwaitOp>([&](auto typed) { lower(*this, typed); })
+            NextTicketOp, BarrierOp, MmaOp, AwaitOp, tile::ArriveOp, tile::MemberOp, tile::PoolOp,
+            tile::DotOp, tile::TransposeOp, arith::FloorDivSIOp, arith::CeilDivSIOp>(
+          [&](auto typed) { lower(*this, typed); })
       .Default([&](Operation *) { lanes::Emitter::lowerOp(op); });
 }
 

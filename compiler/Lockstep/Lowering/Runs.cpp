@@ -1,6 +1,6 @@
 // Loads and stores of aligned rows, in which each thread moves its neighbouring elements at once.
 
-#include "compiler/Lockstep/Lowering/Emitter.h"
+#include "compiler/Lockstep/Crews/Crews.h"
 
 using namespace mlir;
 using namespace kiln::pipe;
@@ -12,15 +12,20 @@ namespace {
 class Runs {
 public:
   static bool suit(Emitter &e, const tile::Access &access, Value value) {
-    return tile::isTile(value) && e.hardware.movesInPieces(tile::typeOf(value), access);
+    if (!tile::isTile(value))
+      return false;
+    RankedTensorType type = tile::typeOf(value);
+    return e.crew > 1 ? hasAlignedRows(type, access) && runOf(e, type) > 1
+                      : e.hardware.movesInPieces(type, access);
   }
 
   Runs(Emitter &e, const tile::Access &access, Value tile)
       : length(runOf(e, tile::typeOf(tile))), e(e), access(access), spreads(spreadsOf(tile)) {
     e.parameterOf(access.view).alignment = kChunkBytes;
+    e.parameterOf(access.view).wholeChunks = e.crew > 1;
   }
 
-  /// False if the view ends within a run.
+  /// False if the view ends within a run. A crew has no registers to spare for that case.
   Int areWhole() const { return (e.extentOf(access.view, access.axes.back()) % length).equals(0); }
 
   SmallVector<Place> starts() const {
@@ -51,10 +56,14 @@ void lower(Emitter &e, tile::LoadOp op) {
     return lanes::lower(e, op);
   Runs runs(e, tile::Access::of(op), op);
   Type element = tile::typeOf(op).getElementType();
+  bool isReadOnce = e.kernel.getArgAttr(cast<BlockArgument>(op.getView()).getArgNumber(),
+                                        kReadOnceAttr) != nullptr;
   auto inRuns = [&] {
     Type run = e.b.getIntegerType(runs.length * element.getIntOrFloatBitWidth());
-    return llvm::map_to_vector(
-        runs.starts(), [&](Place at) { return e.machine.load(run, at.address, at.inside); });
+    return llvm::map_to_vector(runs.starts(), [&](Place at) {
+      return isReadOnce ? e.machine.loadOnce(run, at.address, at.inside)
+                        : e.machine.load(run, at.address, at.inside);
+    });
   };
   auto byElements = [&] {
     lanes::lower(e, op);
@@ -63,14 +72,17 @@ void lower(Emitter &e, tile::LoadOp op) {
       packed.push_back(packAll(e.b, ValueRange(elements).slice(index, runs.length)));
     return packed;
   };
+  Registers loaded = e.crew > 1 ? inRuns() : emitChoice(e, runs.areWhole(), inRuns, byElements);
+  if (op->hasAttr(kLastLoadAttr))
+    startLoads(e);
   Registers elements;
-  for (Value run : emitChoice(e, runs.areWhole(), inRuns, byElements))
+  for (Value run : loaded)
     llvm::append_range(elements, unpackAll(e.b, run, element));
   e.define(op, elements);
 }
 
 void lower(Emitter &e, tile::StoreOp op) {
-  if (!Runs::suit(e, tile::Access::of(op), op.getValue()))
+  if (op.getCombiner() || !Runs::suit(e, tile::Access::of(op), op.getValue()))
     return lanes::lower(e, op);
   Runs runs(e, tile::Access::of(op), op.getValue());
   auto inRuns = [&] {
@@ -80,7 +92,7 @@ void lower(Emitter &e, tile::StoreOp op) {
       e.machine.store(packAll(e.b, ValueRange(elements).slice(index * runs.length, runs.length)),
                       at.address, at.inside & isFirst);
   };
-  emitIf(e, runs.areWhole(), inRuns, [&] { lanes::lower(e, op); });
+  e.crew > 1 ? inRuns() : emitIf(e, runs.areWhole(), inRuns, [&] { lanes::lower(e, op); });
 }
 
 } // namespace kiln::lockstep

@@ -4,6 +4,7 @@
 #include "compiler/Lockstep/Lowering/Emitter.h"
 #include "compiler/Targets/Nvidia/Machine.h"
 
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -17,7 +18,19 @@ constexpr int kDepthBytes = 32;
 
 class AmpereEmitter final : public Emitter {
 public:
-  using Emitter::Emitter;
+  AmpereEmitter(Machine &machine, func::FuncOp kernel) : Emitter(machine, kernel) {
+    if (auto residents = kernel->getAttrOfType<IntegerAttr>(kResidentsAttr)) {
+      function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(), residents);
+      // Shared memory that is never used keeps one more block out.
+      int64_t part = (Target::of(kernel).sharedKiB + 1) / (residents.getInt() + 1);
+      launch.sharedBytes = std::max<int64_t>(launch.sharedBytes, part * 1024);
+    }
+    launch.startsEarly = Target::of(kernel).architecture == Architecture::Hopper;
+    if (launch.startsEarly) {
+      touchArguments();
+      followPreviousKernel(b);
+    }
+  }
 
   Registers startCopies(Value, ArrayRef<Piece> pieces, int bytes) override {
     // Only whole chunks can bypass the L1 cache.
@@ -57,28 +70,30 @@ public:
   }
 
   Registers multiply(MmaOp op, ValueRange left, ValueRange right, ValueRange sums) override {
-    RankedTensorType lhs = tileOf(op.getLhs());
-    std::string text =
-        llvm::formatv("mma.sync.aligned.m16n8k{}.row.col.f32.{}.{}.f32 {}, {}, {}, {};",
-                      kDepthBytes / bytesOf(lhs), tile::spell(lhs.getElementType()),
-                      tile::spell(tileOf(op.getRhs()).getElementType()), operandList(0, 4),
-                      operandList(4, 4), operandList(8, 2), operandList(10, 4));
-    SmallVector<Type> floats(4, b.getF32Type());
+    Type leftType = tileOf(op.getLhs()).getElementType();
+    Type rightType = tileOf(op.getRhs()).getElementType();
     Registers results(sums);
     for (size_t half : {0, 2}) {
       std::array places{half, half + 1, half + 4, half + 5};
-      Registers reads(left);
-      llvm::append_range(reads, right.slice(half, 2));
-      for (size_t place : places)
-        reads.push_back(sums[place]);
-      for (auto [place, sum] :
-           llvm::zip_equal(places, inlinePtx(b, text, {.writes = floats, .reads = reads})))
+      auto before = llvm::map_to_vector(places, [&](size_t place) { return sums[place]; });
+      for (auto [place, sum] : llvm::zip_equal(
+               places, multiplyInWarp(b, leftType, rightType, left, right.slice(half, 2), before)))
         results[place] = sum;
     }
     return results;
   }
 
 private:
+  /// Brings them all into the constant cache, where each line would later cost a wait. The barrier
+  /// is harmless, and gives ptxas a reason to load them.
+  void touchArguments() {
+    constexpr int kConstantLineBytes = 64, kUnlikely = 0x6B696C6E;
+    Int mixed = constant(0);
+    for (int offset = 0; offset < launch.argumentBytes; offset += kConstantLineBytes)
+      mixed = mixed ^ Int(b, arguments.scalar({.offset = offset}, b.getI32Type()));
+    emitIf(*this, mixed.equals(kUnlikely), [&] { machine.syncBlock(); });
+  }
+
   /// ldmatrix transposes pairs of bytes. So two words of lane `4 * g + t` hold four rows, the ones
   /// that it holds of a left operand, but of columns 2g and 2g + 1, where it needs g and g + 8. In
   /// each of two shuffles, half of the lanes offer their even column and half their odd one.

@@ -107,6 +107,13 @@ public:
     return {b, scf::IfOp::create(b, active, draw, pass).getResult(0)};
   }
 
+  Int addInOrder(Value pointer, Int amount) override {
+    return {b, LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::add, pointer, amount,
+                                         LLVM::AtomicOrdering::acq_rel, deviceScope())};
+  }
+
+  StringRef deviceScope() const override { return "agent"; }
+
   void syncBlock() override { ROCDL::BarrierOp::create(b); }
   void syncWarp() override {}
 
@@ -153,7 +160,7 @@ private:
 
   Value atomic(LLVM::AtomicBinOp how, Value pointer, Value value) {
     return LLVM::AtomicRMWOp::create(b, how, pointer, value, LLVM::AtomicOrdering::monotonic,
-                                     "agent");
+                                     deviceScope());
   }
 
   Value exp2(Value x) { return ROCDL::ROCDLExp2::create(b, x.getType(), x); }

@@ -18,8 +18,8 @@ def PlaceTiles : Pass<"cpu-place-tiles", "::mlir::func::FuncOp"> {
   let summary = "Gives buffers to the tiles that cannot be fused into their one consumer";
   let description = [{
     Afterwards control flow carries addresses, dots and transposes go from buffers to a buffer, and
-    every other tile is an expression over buffers that one `cpu.write`, `tile.reduce`, `tile.store`
-    or `tile.any_row` will evaluate.
+    every other tile is an expression over buffers that one `cpu.write`, reduction, `tile.store` or
+    `tile.any_row` will evaluate.
   }];
   let dependentDialects = ["::kiln::cpu::CPUDialect"];
 }

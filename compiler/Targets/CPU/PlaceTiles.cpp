@@ -33,7 +33,7 @@ bool streams(Operation *op, Value tile) {
       .Case<tile::LoadOp, tile::StoreOp>([&](auto access) {
         return access.getAxes().empty() || !llvm::is_contained(access.getPicks(), tile);
       })
-      .Default(isElementwise(op) || isa<tile::ReduceOp, tile::AnyRowOp>(op));
+      .Default(isElementwise(op) || isa<tile::ReduceOp, tile::TotalOp, tile::AnyRowOp>(op));
 }
 
 Operation *enclosingLoop(Operation *op) {

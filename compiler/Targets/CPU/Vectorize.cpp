@@ -110,14 +110,16 @@ public:
 
   /// Replaces `op` if it takes tiles or views and gives no tile.
   void lowerIfConsumer(Operation *op) {
-    if (!isa<WriteOp, tile::StoreOp, tile::AnyRowOp, tile::LoadOp>(op) ||
-        llvm::any_of(op->getResults(), tile::isTile))
+    if (llvm::any_of(op->getResults(), tile::isTile))
       return;
-    b.setInsertionPoint(op);
-    b.setLoc(op->getLoc());
-    TypeSwitch<Operation *>(op).Case<WriteOp, tile::StoreOp, tile::AnyRowOp, tile::LoadOp>(
-        [&](auto consumer) { lower(consumer); });
-    op->erase();
+    TypeSwitch<Operation *>(op)
+        .Case<WriteOp, tile::StoreOp, tile::AnyRowOp, tile::TotalOp, tile::LoadOp, tile::ArriveOp>(
+            [&](auto consumer) {
+              b.setInsertionPoint(op);
+              b.setLoc(op->getLoc());
+              lower(consumer);
+              op->erase();
+            });
   }
 
 private:
@@ -162,6 +164,16 @@ private:
     Evaluator oneLane(position(b, 0), position(b, 0), 1);
     Term loaded = oneLane.locate(tile::Access::of(scalar), scalar.getType()).load();
     scalar.replaceAllUsesWith(vector::ExtractOp::create(b, loaded, 0).getResult());
+  }
+
+  void lower(tile::ArriveOp arrive) {
+    Evaluator oneLane(position(b, 0), position(b, 0), 1);
+    arrive.replaceAllUsesWith(
+        oneLane.locate(tile::Access::of(arrive), b.getI64Type()).arrive(arrive.getCount()));
+  }
+
+  void lower(tile::TotalOp total) {
+    total.replaceAllUsesWith(reduceRow(total.getCombiner(), total.getSource(), position(b, 0)));
   }
 
   void lower(tile::AnyRowOp any) {

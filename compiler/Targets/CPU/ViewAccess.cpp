@@ -1,5 +1,6 @@
 #include "compiler/Targets/CPU/ViewAccess.h"
 
+#include "compiler/Codegen/Arrival.h"
 #include "compiler/Targets/CPU/Buffer.h"
 #include "compiler/Targets/CPU/Loops.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -132,6 +133,17 @@ void ViewAccess::combineAtomically(tile::Combiner combiner, Term values) const {
       scf::YieldOp::create(b);
     });
   });
+}
+
+Value ViewAccess::arrive(Value count) const {
+  auto add = [&](Int amount) {
+    return Int(b, LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::add, first, amount,
+                                            LLVM::AtomicOrdering::acq_rel));
+  };
+  return branch(
+      all({b, inside}),
+      [&]() -> Value { return emitArrival(b, first, {b, count}, /*scope=*/"", add); },
+      [&]() -> Value { return Int(b, 0, 1); });
 }
 
 } // namespace kiln::cpu

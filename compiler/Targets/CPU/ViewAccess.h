@@ -16,6 +16,7 @@ public:
   Term load() const;
   void store(Term values) const;
   void combineAtomically(tile::Combiner combiner, Term values) const;
+  mlir::Value arrive(mlir::Value count) const;
 
 private:
   Term laneNumbers() const;

@@ -63,7 +63,8 @@ void PtxMachine::endKernel(LLVM::LLVMFuncOp function, int threads, int argumentB
   function->setAttr(NVVM::NVVMDialect::getKernelFuncAttrName(), b.getUnitAttr());
   // Together these fix the registers at entry. Without that, ptxas ignores setmaxnreg.
   function->setAttr(NVVM::NVVMDialect::getMaxntidAttrName(), b.getDenseI32ArrayAttr(threads));
-  function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(), b.getI32IntegerAttr(1));
+  if (!function->hasAttr(NVVM::NVVMDialect::getMinctasmAttrName()))
+    function->setAttr(NVVM::NVVMDialect::getMinctasmAttrName(), b.getI32IntegerAttr(1));
 
   // TMA reads its descriptors from the block where it is, so the block must never be copied.
   auto block = LLVM::LLVMArrayType::get(b.getI8Type(), argumentBytes);
@@ -71,6 +72,11 @@ void PtxMachine::endKernel(LLVM::LLVMFuncOp function, int threads, int argumentB
   function.setArgAttr(0, LLVM::LLVMDialect::getAlignAttrName(),
                       b.getI64IntegerAttr(kArgumentAlignment));
   function.setArgAttr(0, NVVM::NVVMDialect::getGridConstantAttrName(), b.getUnitAttr());
+}
+
+void followPreviousKernel(ImplicitLocOpBuilder &b) {
+  for (auto action : {NVVM::GridDepActionKind::wait, NVVM::GridDepActionKind::launch_dependents})
+    NVVM::GriddepcontrolOp::create(b, action);
 }
 
 Int PtxMachine::thread() { return {b, NVVM::ThreadIdXOp::create(b, b.getI32Type())}; }
@@ -143,6 +149,17 @@ Registers operandOf(ImplicitLocOpBuilder &b, ValueRange elements, int columns, i
   return operand;
 }
 
+Registers multiplyInWarp(ImplicitLocOpBuilder &b, Type leftType, Type rightType, ValueRange left,
+                         ValueRange right, ValueRange sums) {
+  std::string text =
+      llvm::formatv("mma.sync.aligned.m16n8k{}.row.col.f32.{}.{}.f32 {}, {}, {}, {};",
+                    32 / pipe::bytesOf(leftType), tile::spell(leftType), tile::spell(rightType),
+                    operandList(0, 4), operandList(4, 4), operandList(8, 2), operandList(10, 4));
+  Registers reads(left);
+  llvm::append_range(reads, llvm::concat<Value>(right, sums));
+  return inlinePtx(b, text, {.writes = sums.getTypes(), .reads = reads});
+}
+
 //===- Memory -------------------------------------------------------------------------------===//
 
 static int bitsInMemory(Type type) { return 8 * pipe::bytesOf(type); }
@@ -152,18 +169,39 @@ static Type carrierOf(Type type) {
   return IntegerType::get(type.getContext(), std::max(type.getIntOrFloatBitWidth(), 16U));
 }
 
-Value PtxMachine::load(Type type, Int address, Int active) {
+static Value loadGlobal(ImplicitLocOpBuilder &b, StringRef hints, Type type, Int address,
+                        Int active) {
+  if (type.isInteger(128)) {
+    std::string text = llvm::formatv("@$4 ld.global{}.v4.u32 {}, [$5];", hints, operandList(0, 4));
+    Registers zeros(4, Int(b, 0));
+    return packAll(
+        b, inlinePtx(b, text, {.updates = zeros, .reads = {active, address}, .pure = true}));
+  }
   Type carrier = carrierOf(type);
   Value zero = Int(b, 0, carrier.getIntOrFloatBitWidth());
-  Value bits = inlinePtx(b, llvm::formatv("@$1 ld.global.u{} $0, [$2];", bitsInMemory(type)).str(),
-                         {.updates = zero, .reads = {active, address}, .pure = true})[0];
+  std::string text = llvm::formatv("@$1 ld.global{}.u{} $0, [$2];", hints, bitsInMemory(type));
+  Value bits = inlinePtx(b, text, {.updates = zero, .reads = {active, address}, .pure = true})[0];
   if (bitsInMemory(type) == 8)
     return arith::TruncIOp::create(b, heldAs(type), bits);
   return b.createOrFold<arith::BitcastOp>(type, bits);
 }
 
+Value PtxMachine::load(Type type, Int address, Int active) {
+  return loadGlobal(b, "", type, address, active);
+}
+
+Value PtxMachine::loadOnce(Type type, Int address, Int active) {
+  return loadGlobal(b, ".L1::no_allocate.L2::128B", type, address, active);
+}
+
 void PtxMachine::store(Value value, Int address, Int active) {
   Type type = value.getType();
+  if (type.isInteger(128)) {
+    Registers reads{active, address};
+    llvm::append_range(reads, unpackAll(b, value, b.getI32Type()));
+    inlinePtx(b, "@$0 st.global.v4.u32 [$1], " + operandList(2, 4) + ";", {.reads = reads});
+    return;
+  }
   Value bits = bitsInMemory(type) == 8 ? b.createOrFold<arith::ExtUIOp>(carrierOf(type), value)
                                        : b.createOrFold<arith::BitcastOp>(carrierOf(type), value);
   inlinePtx(b, llvm::formatv("@$0 st.global.u{} [$1], $2;", bitsInMemory(type)).str(),
@@ -183,6 +221,13 @@ void PtxMachine::combine(LLVM::AtomicBinOp how, Value value, Int address, Int ac
 Int PtxMachine::increment(Value counter, Int active) {
   return {b, inlinePtx(b, "@$1 atom.global.add.u32 $0, [$2], 1;",
                        {.updates = Value(Int(b, 0)), .reads = {active, counter}})[0]};
+}
+
+/// LLVM would drop the ordering of its own `atomicrmw`.
+Int PtxMachine::addInOrder(Value pointer, Int amount) {
+  Type wide = b.getI64Type();
+  return {b, inlinePtx(b, "atom.acq_rel.gpu.global.add.u64 $0, [$1], $2;",
+                       {.writes = wide, .reads = {pointer, amount}})[0]};
 }
 
 Registers loadMatrices(ImplicitLocOpBuilder &b, Int address, bool transposed) {

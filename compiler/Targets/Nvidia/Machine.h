@@ -34,6 +34,14 @@ void awaitChunkLoads(mlir::ImplicitLocOpBuilder &b);
 lanes::Registers operandOf(mlir::ImplicitLocOpBuilder &b, mlir::ValueRange elements, int columns,
                            int strip, int column);
 
+/// `mma.sync`: adds 16 rows of 32 bytes, times 8 columns of as many, to four `sums` in each lane.
+lanes::Registers multiplyInWarp(mlir::ImplicitLocOpBuilder &b, mlir::Type leftType,
+                                mlir::Type rightType, mlir::ValueRange left, mlir::ValueRange right,
+                                mlir::ValueRange sums);
+
+/// Waits for the stream's previous kernel, and lets the next one start. It takes sm_90.
+void followPreviousKernel(mlir::ImplicitLocOpBuilder &b);
+
 class PtxMachine final : public lanes::Machine {
 public:
   explicit PtxMachine(mlir::ImplicitLocOpBuilder &b) : Machine(b, pipe::kWarpThreads) {}
@@ -51,9 +59,12 @@ public:
   mlir::Value roundToBytes(mlir::ValueRange four) override;
 
   mlir::Value load(mlir::Type type, Int address, Int active) override;
+  mlir::Value loadOnce(mlir::Type type, Int address, Int active) override;
   void store(mlir::Value value, Int address, Int active) override;
   void combine(mlir::LLVM::AtomicBinOp how, mlir::Value value, Int address, Int active) override;
   Int increment(mlir::Value counter, Int active) override;
+  Int addInOrder(mlir::Value pointer, Int amount) override;
+  llvm::StringRef deviceScope() const override { return "device"; }
 
   void syncBlock() override;
   void syncWarp() override;

@@ -1,6 +1,7 @@
 #include "tests/simulator/Gpu/Instructions.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "tests/simulator/Gpu/Rules.h"
 
@@ -19,10 +20,29 @@ Model storeShared(Groups groups) {
   };
 }
 
+uint64_t &counterAt(Block &b, uint64_t address) {
+  return *reinterpret_cast<uint64_t *>(b.global.at(address, sizeof(uint64_t), sizeof(uint64_t)));
+}
+
+void addToCounter(Block &b, Operands o) {
+  uint64_t &held = counterAt(b, o.get<uint64_t>(1));
+  o.set(0, std::exchange(held, held + o.get<uint64_t>(2)));
+}
+
+void swapIfEqual(Block &b, Operands o) {
+  uint64_t &held = counterAt(b, o.get<uint64_t>(2));
+  const bool isEqual = held == o.get<uint64_t>(3);
+  o.set(0, std::exchange(held, isEqual ? o.get<uint64_t>(4) : held));
+  o.set(1, isEqual);
+}
+
 const std::vector<Rule> &commonRules() {
   static const std::vector<Rule> table{
       {R"(load ([1248]|16) bytes in addrspace\(3\))", loadShared},
       {R"(store ([1248]|16) bytes in addrspace\(3\))", storeShared},
+      {R"(add 8 bytes in addrspace\(1\)|atom.acq_rel.gpu.global.add.u64 \$, \[\$\], \$;)",
+       addToCounter},
+      {R"(cmpxchg 8 bytes in addrspace\(1\))", swapIfEqual},
   };
   return table;
 }

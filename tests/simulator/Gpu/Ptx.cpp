@@ -166,6 +166,13 @@ void loadSharedChunk(Block &b, Operands o) {
     o.set(index, words[index]);
 }
 
+void loadGlobalChunk(Block &b, Operands o) {
+  std::array<uint32_t, 4> words{};
+  std::memcpy(words.data(), b.global.at(o.get<uint64_t>(4), kGrainBytes, kGrainBytes), kGrainBytes);
+  for (int index = 0; index < 4; ++index)
+    o.set(index, words[index]);
+}
+
 void storeGlobalChunk(Block &b, Operands o) {
   const std::array words{o.get(1), o.get(2), o.get(3), o.get(4)};
   std::memcpy(b.global.at(o.get<uint64_t>(0), kGrainBytes, kGrainBytes), words.data(), kGrainBytes);
@@ -277,7 +284,8 @@ const std::vector<Rule> &ptxRules() {
 
       {"llvm.nvvm.stmatrix.sync.aligned.m8n8.x4.b16.p3", storeMatrices},
       {R"(ldmatrix.sync.aligned.m8n8.x4(.trans)?.shared.b16 \{4\}, \[\$\];)", loadMatrices},
-      {R"(ld.global.u(8|16|32|64) \$, \[\$\];)", loadGlobal},
+      {R"(ld.global(?:.L[12]::\w+)*.u(8|16|32|64) \$, \[\$\];)", loadGlobal},
+      {R"(ld.global(?:.L[12]::\w+)*.v4.u32 \{4\}, \[\$\];)", loadGlobalChunk},
       {R"(st.global.u(8|16|32|64) \[\$\], \$;)", storeGlobal},
       {R"(red.global.add.f32 \[\$\], \$;)", addFloat},
       {R"(red.global.add.s32 \[\$\], \$;)", addInteger},

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "compiler/Support/Int.h"
+
+namespace kiln {
+
+/// Adds to an i64 atomically, both releasing and acquiring, and gives what it held.
+using OrderedAdd = llvm::function_ref<Int(Int amount)>;
+
+/// One thread's `tile.arrive` at the i64 that `pointer` gives: whether it is the last of `count`.
+/// `scope` is LLVM's name for all the threads that may arrive.
+Int emitArrival(mlir::ImplicitLocOpBuilder &b, mlir::Value pointer, Int count,
+                llvm::StringRef scope, OrderedAdd add);
+
+} // namespace kiln
