@@ -165,6 +165,7 @@ void Options::configure() {
               .headWidth = tileWidth(head_dim),
               .valueWidth = tileWidth(value_dim),
               .pageSize = page_size,
+              .decodeRows = decodeRows,
               .descaling = {descalingOf(dtype, qBlock), ofCache(kBlock), ofCache(vBlock)},
               .splits = splits,
               .blockMask = block_mask,

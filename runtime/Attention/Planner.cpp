@@ -15,6 +15,10 @@ constexpr int64_t kManyQueries = 2 * kTileRows;
 /// Dense keys up to this length are not split unasked, so that most programs compile two kernels.
 constexpr int64_t kLongKeys = 4096;
 constexpr int kLatentWidth = 512;
+/// attention_decode holds all of a tile in one warp, so it is for few rows, and not the widest.
+constexpr std::array kDecodeRows{8, 16};
+constexpr int kMostDecodeColumns = 2048;
+constexpr int kWidestDecode = 256;
 
 /// Makes the choices that change only a call's speed and rounding.
 class Chooser {
@@ -52,6 +56,21 @@ public:
     values.fold_heads |= may(KILN_CHOICE_FOLD_HEADS) && group > 1 && (decodes || foldingPays());
     values.few_rows |= may(KILN_CHOICE_FEW_ROWS) && decodes &&
                        mostQueries() <= kFewRows / (values.fold_heads ? std::max(group, 1L) : 1);
+  }
+
+  /// The height of attention_decode's tiles, or zero if that kernel does not suit.
+  int32_t chooseDecodeRows() const {
+    const int64_t chunk = kBulkAlignment / (isFp8(k.dtype) || isFp8(values.out_dtype) ? 1 : 2);
+    const int width = tileWidth(std::max(values.head_dim, values.value_dim));
+    if (values.splits != KILN_SPLITS_BALANCED || !values.few_rows || values.batch_invariant ||
+        (group > 1 && !values.fold_heads) || values.strided || values.has_qv || values.precision ||
+        values.dtype == KILN_DTYPE_F32 || width > kWidestDecode || values.head_dim % chunk != 0 ||
+        values.value_dim % chunk != 0)
+      return 0;
+    for (const int rows : kDecodeRows)
+      if (mostQueries() <= rows / std::max(group, 1L) && rows * width <= kMostDecodeColumns)
+        return rows;
+    return 0;
   }
 
 private:
@@ -115,7 +134,9 @@ Options plan(Values values, const Arguments &arguments, bool areResultsStrided) 
   const Chooser chooser(values, arguments);
   const bool isLatent = chooser.chooseLatent();
   chooser.chooseTiles();
-  return Options(values, {.isLatent = isLatent, .hasPlainResults = !areResultsStrided});
+  return Options(values, {.isLatent = isLatent,
+                          .hasPlainResults = !areResultsStrided,
+                          .decodeRows = chooser.chooseDecodeRows()});
 }
 
 } // namespace

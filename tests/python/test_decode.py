@@ -68,14 +68,14 @@ def test_odd_sizes(device, dtype, head_dim):
 
 
 def test_a_long_sequence_is_split_and_its_short_neighbours_are_not(device, pieces):
-    inputs, layout = paged_call(device, 1, [40, 4000, 50], heads=(4, 1))
+    inputs, layout = paged_call(device, 5, [40, 4000, 50], heads=(4, 1))
     check_attention(*inputs, **layout)
     short, long, other = pieces(3)
     assert short == other == 1 < long
 
 
 def test_only_the_keys_in_a_window_count(device, pieces):
-    inputs, layout = paged_call(device, 1, [4000], heads=(4, 1))
+    inputs, layout = paged_call(device, 5, [4000], heads=(4, 1))
     check_attention(*inputs, **layout, window=(200, 0))
     assert pieces(1) == [1]
     check_attention(*inputs, **layout, window=(2000, 0))

@@ -1,6 +1,7 @@
 #include "runtime/Attention/Plans/Forward.h"
 
 #include "runtime/Attention/Plans/BlockMask.h"
+#include "runtime/Attention/Plans/Decoder.h"
 #include "runtime/Attention/Plans/Narrower.h"
 #include "runtime/Attention/Plans/Splitter.h"
 #include "runtime/Attention/Run/Status.h"
@@ -40,6 +41,8 @@ static Module attendingModule(const Configuration &given) {
 std::vector<Module> ForwardPlan::modules(const Configuration &given) {
   const Configuration multiplying = given.multiplying();
   std::vector modules{attendingModule(multiplying)};
+  if (given.decodeRows > 0)
+    return {Decoder::module(modules.front(), given.decodeRows)};
   const auto add = [&](const auto &more) { std::ranges::copy(more, std::back_inserter(modules)); };
   if (given.narrows)
     add(Narrower::modules(given.constants()));
@@ -61,7 +64,9 @@ struct ForwardPlan::Kernels {
       narrower.emplace(loader);
     if (given.blockMask == KILN_BLOCK_MASK_BUILT)
       maskBuilder.emplace(loader.next());
-    if (given.splits != KILN_SPLITS_NONE)
+    if (given.decodeRows > 0)
+      decoder.emplace(attend, given.device());
+    else if (given.splits != KILN_SPLITS_NONE)
       splitter.emplace(given, blockQ, loader);
     othersCount = loader.counting() > static_cast<int>(attend.counts());
   }
@@ -75,6 +80,7 @@ struct ForwardPlan::Kernels {
   std::optional<Narrower> narrower;
   std::optional<Step> maskBuilder;
   std::optional<Splitter> splitter;
+  std::optional<Decoder> decoder;
 };
 
 struct ForwardPlan::Layout {
@@ -107,6 +113,8 @@ ForwardPlan::Layout ForwardPlan::layOut(Operands &operands, const Arguments &arg
   if (kernels->splitter)
     layout.pieces = kernels->splitter->carve(workspace, batch,
                                              shape.querySlabs.extent * shape.queries.extent, heads);
+  if (kernels->decoder)
+    kernels->decoder->pass(operands, options, shape, kernels->decoder->carve(workspace));
   if (kernels->narrower)
     layout.narrowed.emplace(operands, options, shape, arguments, workspace, Operands::Use::Written);
   provideKeyBlocks(operands, options, shape, arguments, workspace);
@@ -126,6 +134,8 @@ size_t ForwardPlan::workspaceBytes(int64_t batch, int64_t queries, int64_t heads
   Launches::carve(workspace, kernels->othersCount || (kernels->attend.counts() && !splitter));
   if (splitter)
     splitter->carve(workspace, batch, queries, heads);
+  if (kernels->decoder)
+    kernels->decoder->carve(workspace);
   return workspace.bytes();
 }
 

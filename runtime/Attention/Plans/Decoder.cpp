@@ -1,0 +1,75 @@
+#include "runtime/Attention/Plans/Decoder.h"
+
+#include <kiln/kiln.hpp>
+
+namespace kiln::attention {
+namespace {
+
+/// One in so many tickets is kept for looking at the metadata, which then delays no other.
+constexpr int kTicketsToAChecker = 32;
+/// The CPU's threads start apart, and smaller shares make up for that.
+constexpr int kTicketsToAThread = 4;
+/// Shares are left idle to save a merge, while that adds fewer steps than this to the others.
+constexpr int kMergeSteps = 12;
+
+int64_t ticketsAtATime(const Step &decode, kiln_device device) {
+  const nlohmann::json &schedule = decode.launcher().image().entry->image.schedule;
+  const int each =
+      device.type == KILN_DEVICE_CPU ? kTicketsToAThread : schedule.value("residents", 1);
+  return int64_t{openDevice(device).workers()} * each;
+}
+
+} // namespace
+
+Module Decoder::module(const Module &forward, int rows) {
+  Module decode{"attention_decode", forward.constants, forward.sources};
+  for (const char *name : {"FEW_ROWS", "FOLD_HEADS", "EXACT_WEIGHTS", "splits", "key_blocks"})
+    decode.constants.erase(name);
+  decode.constants["ROWS"] = rows;
+  return decode;
+}
+
+Decoder::Decoder(const Step &decode, kiln_device device)
+    : tickets(ticketsAtATime(decode, device)), crew(decode.constant("CREW")),
+      blockQ(decode.constant("BLOCK_Q")), blockK(decode.constant("BLOCK_K")),
+      fixedCost(decode.constant("FIXED_COST")), width(decode.constant("VALUE_DIM")) {}
+
+Decoder::Room Decoder::carve(Workspace &workspace) const {
+  const Axis rows{"rows", 2 * tickets * blockQ};
+  return {workspace.carve(KILN_DTYPE_I64, {{"tickets", tickets}}),
+          workspace.carve(KILN_DTYPE_F32, {rows, {"width", width}}),
+          workspace.carve(KILN_DTYPE_F32, {rows, {"summaries", 2}})};
+}
+
+void Decoder::pass(Operands &operands, const Options &options, const Shape &shape,
+                   const Room &room) const {
+  const int64_t heads = std::max<int64_t>(shape.kvHeads.extent, 1);
+  const int64_t rows =
+      shape.querySlabs.extent * shape.queries.extent * (shape.heads.extent / heads);
+  const int64_t blocks = rows / blockQ + shape.batch.extent + 2;
+  if (blocks > kCountLimit / (divideUp(shape.scoreKeys.extent, blockK) + fixedCost + 1))
+    refuse("q: {} sequences with room for {} keys each are too many; split the batch",
+           shape.batch.extent, shape.scoreKeys.extent);
+
+  const int64_t shares = std::max<int64_t>((tickets - tickets / kTicketsToAChecker) / heads, 1);
+  operands.pass("most_shares", shares);
+  operands.pass("checkers", std::max<int64_t>(tickets - shares * heads, 1));
+  const int64_t batch = std::max<int64_t>(shape.batch.extent, 1);
+  const int64_t evenShares = divideUp(batch, divideUp(batch, shares));
+  operands.pass("even_shares", evenShares);
+  operands.pass("most_cuts", shares / evenShares);
+  const int64_t idle = shares % evenShares;
+  operands.pass("long_line", idle == 0 ? kCountLimit : kMergeSteps * shares * shares / idle);
+  operands.pass("least_steps",
+                options.split_keys > 0 ? divideUp(options.split_keys, blockK) : crew);
+
+  const int64_t cut = shares > 1 ? shares : 0; // One share needs no room, however many the heads.
+  const auto pass = [&](Name name, const Tensor &flat, std::initializer_list<int64_t> extents) {
+    operands.pass(name, {denseTensor(flat.data, flat.dtype, flat.device, extents), flat.name});
+  };
+  pass("arrivals", room.arrivals, {cut, heads});
+  pass("averages", room.averages, {heads, 2 * cut, blockQ, width});
+  pass("summaries", room.summaries, {heads, 2 * cut, blockQ, 2});
+}
+
+} // namespace kiln::attention

@@ -1,0 +1,31 @@
+// What attention_decode.tile needs beyond a call's own tensors: how many shares it may make, and
+// room for the pieces. shares.tile says what those are.
+#pragma once
+
+#include "runtime/Attention/Run/Launches.h"
+#include "runtime/Attention/Run/Limits.h"
+
+namespace kiln::attention {
+
+/// Immutable, so threads may share it.
+class Decoder {
+public:
+  /// Flat, and the same for every batch.
+  struct Room {
+    Tensor arrivals, averages, summaries;
+  };
+
+  /// The kernel that takes the place of this forward one, for sequences of about so many rows.
+  static Module module(const Module &forward, int rows);
+
+  Decoder(const Step &decode, kiln_device device);
+
+  Room carve(Workspace &workspace) const;
+  void pass(Operands &operands, const Options &options, const Shape &shape, const Room &room) const;
+
+private:
+  int64_t tickets; ///< That run at a time.
+  int64_t crew, blockQ, blockK, fixedCost, width;
+};
+
+} // namespace kiln::attention
