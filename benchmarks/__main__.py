@@ -14,7 +14,14 @@ import kiln
 from benchmarks import contenders, timing
 from benchmarks.flags import file_to_read, file_to_write, pattern, positive
 from benchmarks.report import Report, Row, format_speed
-from benchmarks.workloads import WORKLOADS, Decode, Workload, captured_rows, error_limit, timer_for
+from benchmarks.workloads import (
+    WORKLOADS,
+    Workload,
+    bytes_of,
+    captured_rows,
+    error_limit,
+    timer_for,
+)
 
 
 def compile_ahead(workloads: list[Workload], chosen: Collection[str]) -> None:
@@ -46,9 +53,9 @@ def measure(
 ) -> Row:
     on_gpu = workload.device == "cuda"
     hardware = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"
-    row = Row(workload.name, hardware, workload.flops, sustained=sustained)
-    if isinstance(workload, Decode) and workload.is_bound_by_memory:
-        row.bytes = workload.cache_bytes
+    row = Row(
+        workload.name, hardware, workload.flops, bytes=bytes_of(workload), sustained=sustained
+    )
     torch.manual_seed(0)
     problem = workload.draw()
 
@@ -89,7 +96,10 @@ def run(
         report.rows.append(row)
         if json:
             report.write(json)  # After each row, so that an interrupted run keeps what it has.
-        speeds = "  ".join(f"{name} {format_speed(row.speed(name))}" for name in row.seconds)
+        speeds = "  ".join(
+            f"{name} {format_speed(row.speed(name))} ({format_speed(seconds * 1e6)} us)"
+            for name, seconds in row.seconds.items()
+        )
         print(f"{row.name}: {speeds}", file=sys.stderr)
         for name, failure in row.failures.items():
             print(f"{row.name}: {name} was not timed: {failure}", file=sys.stderr)

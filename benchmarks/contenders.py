@@ -24,11 +24,14 @@ class Inputs:
     k: Tensor
     v: Tensor
     causal: bool
-    longest: int
+    longest: int  # Of the queries.
     left: int | None = None  # How many earlier keys a query sees.
-    offsets: Tensor | None = None  # Makes all three (tokens, heads, head size).
+    offsets: Tensor | None = None  # Makes q (tokens, heads, head size), and k and v too.
     pages: Tensor | None = None  # A block table. Makes k and v (pages, page, heads, head size).
     lengths: Tensor | None = None  # Of the keys in those pages.
+    qv: Tensor | None = None  # The part of the queries that meets the values, as MLA has it.
+    sinks: Tensor | None = None
+    is_invariant: bool = False
 
     @property
     def is_dense(self) -> bool:
@@ -53,10 +56,13 @@ def kiln_attention(x: Inputs, **options: Any) -> Call:
         causal=x.causal,
         window=None if x.left is None else (x.left, None),
         cu_seqlens_q=x.offsets,
-        cu_seqlens_k=x.offsets,
+        cu_seqlens_k=x.offsets if x.pages is None else None,
         max_seqlen_q=None if x.offsets is None else x.longest,
         block_table=x.pages,
         seqused_k=x.lengths,
+        qv=x.qv,
+        sinks=None if x.sinks is None else x.sinks.float(),
+        batch_invariant=x.is_invariant,
         **options,
     )
 
@@ -75,7 +81,7 @@ def kiln_fp8(x: Inputs) -> Call:
 
 
 def kiln_invariant(x: Inputs) -> Call:
-    return kiln_attention(x, batch_invariant=True)
+    return kiln_attention(replace(x, is_invariant=True))
 
 
 def kiln_widening(x: Inputs) -> Call:
@@ -142,6 +148,48 @@ def fa3(x: Inputs) -> Call:
     return partial(module.flash_attn_func, x.q, x.k, x.v, **mask)
 
 
+def vllm_fa3(x: Inputs) -> Call:
+    """As vLLM calls it: the step is planned outside the timing, and fp8 keys meet fp8 queries."""
+    module = importlib.import_module("vllm.vllm_flash_attn")
+    if x.pages is None or x.q.shape[-1] > 256 or (x.qv is not None and x.k.itemsize == 1):
+        raise UnsupportedError
+    (tokens, heads, width), (batch, pages) = x.q.shape, x.pages.shape
+    _, page_size, kv_heads, value_width = x.v.shape
+    shared = {
+        "max_seqlen_q": x.longest,
+        "max_seqlen_k": pages * page_size,
+        "cu_seqlens_q": x.offsets,
+        "causal": True,
+        "window_size": (-1, -1) if x.left is None else (x.left, 0),
+        "num_splits": 1 if x.is_invariant else 32 if tokens <= 512 else 0,
+    }
+    plan = module.get_scheduler_metadata(
+        batch_size=batch,
+        num_heads_q=heads,
+        num_heads_kv=kv_heads,
+        headdim=width,
+        headdim_v=value_width,
+        cache_seqlens=x.lengths,
+        qkv_dtype=x.k.dtype,
+        page_size=page_size,
+        **shared,
+    )
+    return partial(
+        module.flash_attn_varlen_func,
+        x.q.to(x.k.dtype),
+        x.k,
+        x.v,
+        seqused_k=x.lengths,
+        block_table=x.pages,
+        q_v=x.qv,
+        softmax_scale=(width + (0 if x.qv is None else value_width)) ** -0.5,
+        s_aux=x.sinks,
+        scheduler_metadata=plan,
+        fa_version=3,
+        **shared,
+    )
+
+
 def kiln_matmul(a: Tensor, b: Tensor) -> Call:
     matmul = kiln.load(Path(__file__).parent.parent / "examples" / "matmul.tile")
     c = a.new_empty(a.shape[0], b.shape[1])
@@ -176,6 +224,9 @@ DECODE: dict[str, AttentionContender] = {
 }
 if importlib.util.find_spec("flash_attn_interface"):
     GPU_ATTENTION["fa3"] = FP8_ATTENTION["fa3"] = DECODE["fa3"] = fa3
+STEP: dict[str, AttentionContender] = {"kiln": kiln_attention}
+if importlib.util.find_spec("vllm"):
+    STEP["vllm-fa3"] = vllm_fa3
 
 CPU_ATTENTION: dict[str, AttentionContender] = {
     **KILN,
@@ -183,5 +234,5 @@ CPU_ATTENTION: dict[str, AttentionContender] = {
 }
 MATMUL: dict[str, MatmulContender] = {"kiln": kiln_matmul, "cublas": cublas}
 
-NAMES = list({**GPU_ATTENTION, **DECODE, **MATMUL, **CPU_ATTENTION})
+NAMES = list({**GPU_ATTENTION, **DECODE, **STEP, **MATMUL, **CPU_ATTENTION})
 OURS = [name for name in NAMES if name.startswith("kiln")]

@@ -15,7 +15,13 @@ def checked_rows(count: int, device: str) -> Tensor:
 
 
 def attention(
-    q: Tensor, k: Tensor, v: Tensor, rows: Tensor, causal: bool, left: int | None
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    rows: Tensor,
+    causal: bool,
+    left: int | None,
+    sinks: Tensor | None = None,
 ) -> Tensor:
     """Some rows of one sequence. Each tensor is (tokens, heads, head size)."""
     grouped = q[rows].double().unflatten(1, (k.shape[1], -1))
@@ -25,7 +31,10 @@ def attention(
         scores = scores.masked_fill(ahead > 0, -math.inf)
     if left is not None:
         scores = scores.masked_fill(ahead < -left, -math.inf)
-    return torch.einsum("hgqk,khd->qhgd", scores.softmax(dim=-1), v.double()).flatten(1, 2)
+    lse = scores.logsumexp(dim=-1, keepdim=True)
+    if sinks is not None:
+        lse = lse.logaddexp(sinks.double().view(k.shape[1], -1, 1, 1))
+    return torch.einsum("hgqk,khd->qhgd", (scores - lse).exp(), v.double()).flatten(1, 2)
 
 
 def gradients(

@@ -16,12 +16,12 @@ import torch
 
 import kiln
 from benchmarks.flags import pattern, positive
+from benchmarks.steps import Step
 from benchmarks.timing import Burst
 from benchmarks.workloads import (
     WORKLOADS,
     Attention,
     Backward,
-    Decode,
     Workload,
     error_limit,
     timer_for,
@@ -42,9 +42,10 @@ def family_of(workload: Workload) -> object:
         case Attention():
             is_packed = len(set(workload.lengths)) > 1
             return replace(workload, name="", lengths=(), heads=0, kv_heads=0), is_packed
-        case Decode(latent=None):
-            return replace(workload, name="", lengths=(), queries=0)
-        case Decode():
+        case Step(latent=None):
+            is_packed = not isinstance(workload.queries, int)
+            return replace(workload, name="", lengths=(), queries=0), is_packed
+        case Step():
             return "latent"
     return None
 
@@ -102,7 +103,7 @@ def main() -> None:
     families: dict[object, list[Workload]] = {}
     for row in WORKLOADS:
         is_present = row.device == "cpu" or torch.cuda.is_available()
-        is_held_out = row.name.startswith(("untuned", "scores", "matmul"))
+        is_held_out = row.name.startswith(("untuned", "scores", "matmul", "helper"))
         if is_present and not is_held_out and options.rows.search(row.name):
             families.setdefault(family_of(row), []).append(row)
     if not families:

@@ -1,34 +1,28 @@
 """What is timed: each row's inputs, its operation count, and the check of its output."""
 
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import accumulate, cycle, product
+from itertools import accumulate, product
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from benchmarks import contenders, exact, timing
 from benchmarks.contenders import AttentionContender, Inputs, MatmulContender
+from benchmarks.helpers import HELPERS, Helper
+from benchmarks.problem import Problem, normal
+from benchmarks.steps import STEPS, Step
 
 DENSE_TOKENS = 32768
 DENSE_WIDTH = 2048  # Heads times head size.
 
 # Rounding to bf16 alone gives a row a relative error of about 0.003; a missed block gives far more.
 ERROR_LIMIT = 0.01
-# Rounding the weights to e4m3 gives about 0.027, and rounding the inputs too about 0.055.
-E4M3_ERROR_LIMIT, QUANTIZING_ERROR_LIMIT = 0.06, 0.2
-
-
-@dataclass(frozen=True)
-class Problem:
-    """A workload with its inputs drawn."""
-
-    contenders: Mapping[str, Callable[[], Callable[[], Any]]]
-    error: Callable[[Any], float]  # Of what a contender's call returns.
+# A weight in e4m3 is off by up to 0.08 if it is made as a code, and the worst of many narrow rows
+# comes near that. Rounding the inputs too gives a usual row about 0.055.
+E4M3_ERROR_LIMIT, QUANTIZING_ERROR_LIMIT = 0.08, 0.2
 
 
 @dataclass(frozen=True)
@@ -83,12 +77,12 @@ class Attention:
         )
 
     def draw_packed(self) -> tuple[Tensor, Tensor, Tensor]:
-        normal = partial(_normal, self.device, sum(self.lengths))
-        q, k = normal(self.heads, self.head_dim), normal(self.kv_heads, self.head_dim)
+        rows = partial(normal, self.device, sum(self.lengths))
+        q, k = rows(self.heads, self.head_dim), rows(self.kv_heads, self.head_dim)
         return (
             (q * self.deviation).to(self.dtype),
             k.to(self.dtype),
-            normal(self.kv_heads, self.value_dim).to(self.dtype),
+            rows(self.kv_heads, self.value_dim).to(self.dtype),
         )
 
     def lay_out(self, q: Tensor, k: Tensor, v: Tensor) -> Inputs:
@@ -131,10 +125,11 @@ def captured_rows(path: Path, device: str) -> list[Captured]:
 
 @dataclass(frozen=True)
 class Backward:
-    """The gradients of q, k and v for a dense forward pass, which is not timed."""
+    """The gradients of q, k and v for a dense forward pass."""
 
     name: str
     forward: Attention
+    times_forward: bool = False
 
     @property
     def device(self) -> str:
@@ -142,7 +137,7 @@ class Backward:
 
     @property
     def flops(self) -> float:
-        return 2.5 * self.forward.flops
+        return (2.5 + self.times_forward) * self.forward.flops
 
     @property
     def contenders(self) -> Mapping[str, AttentionContender]:
@@ -151,11 +146,14 @@ class Backward:
     def draw(self) -> Problem:
         x = self.forward.lay_out(*self.forward.draw_packed())
         leaves = [tensor.requires_grad_() for tensor in (x.q, x.k, x.v)]
-        out_gradient = _normal(self.device, *x.q.shape[:-1], x.v.shape[-1])
+        out_gradient = normal(self.device, *x.q.shape[:-1], x.v.shape[-1])
         group = self.forward.heads // self.forward.kv_heads
 
         def prepare(forward: AttentionContender) -> Callable[[], Sequence[Tensor]]:
-            out = forward(x)()
+            attend = forward(x)
+            if self.times_forward:
+                return lambda: torch.autograd.grad(attend(), leaves, out_gradient)
+            out = attend()
             return lambda: torch.autograd.grad(out, leaves, out_gradient, retain_graph=True)
 
         # A key's gradient needs every query, so the check takes one group of heads, whole.
@@ -177,76 +175,6 @@ class Backward:
 
 
 @dataclass(frozen=True)
-class Decode:
-    """A few queries for each sequence of a cache in shuffled pages."""
-
-    name: str
-    lengths: tuple[int, ...]
-    queries: int = 1
-    heads: int = 32
-    kv_heads: int = 8
-    head_dim: int = 128
-    latent: int | None = None  # Makes the values this much of the start of the keys.
-    page_size: int = 16
-    dtype: torch.dtype = torch.bfloat16
-    is_bound_by_memory: bool = True
-    cycled_bytes: int = 400_000_000  # Calls take turns on copies, so that L2 serves nothing.
-    device: str = "cuda"
-
-    @property
-    def flops(self) -> float:
-        width = self.head_dim + (self.latent or self.head_dim)
-        return 2 * self.heads * self.queries * sum(self.lengths) * width
-
-    @property
-    def contenders(self) -> Mapping[str, AttentionContender]:
-        return contenders.DECODE
-
-    @property
-    def cache_bytes(self) -> int:
-        width = self.head_dim * (1 if self.latent else 2)
-        return sum(self.lengths) * self.kv_heads * width * self.dtype.itemsize
-
-    def draw(self) -> Problem:
-        counts = [-(-length // self.page_size) for length in self.lengths]
-        ids = torch.randperm(sum(counts), dtype=torch.int32, device=self.device).split(counts)
-        lengths = torch.tensor(self.lengths, dtype=torch.int32, device=self.device)
-        shape = sum(counts), self.page_size, self.kv_heads, self.head_dim
-        q = _normal(self.device, len(counts), self.queries, self.heads, self.head_dim).to(
-            self.dtype
-        )
-        caches = [
-            _normal(self.device, *shape).to(self.dtype) for _ in "k" + "v" * (not self.latent)
-        ]
-        table = torch.nn.utils.rnn.pad_sequence(list(ids), batch_first=True)
-
-        def on(caches: Sequence[Tensor]) -> Inputs:
-            k, v = caches[0], caches[-1][..., : self.latent]
-            return Inputs(q, k, v, True, max(self.lengths), pages=table, lengths=lengths)
-
-        copies = [on(caches)]
-        while len(copies) * self.cache_bytes < self.cycled_bytes:
-            copies.append(on([x.clone() for x in caches]))
-        checked = sorted({0, len(counts) // 8, len(counts) // 2, len(counts) - 1})
-
-        def prepare(contender: AttentionContender) -> Callable[[], Tensor]:
-            calls = cycle([contender(inputs) for inputs in copies])
-            return map(operator.call, calls).__next__
-
-        def answer(batch: int) -> Tensor:
-            own = (x[ids[batch]].flatten(0, 1) for x in (copies[0].k, copies[0].v))
-            k, v = (x[: self.lengths[batch]] for x in own)
-            rows = torch.arange(self.queries, device=self.device)
-            return exact.attention(q[batch], k, v, rows, True, None)
-
-        answers = cache(lambda: torch.stack([*map(answer, checked)]))
-        return Problem(
-            {name: partial(prepare, each) for name, each in self.contenders.items()},
-            lambda out: exact.worst_row_error(out[checked], answers()),
-        )
-
-
-@dataclass(frozen=True)
 class Matmul:
     name: str
     size: int
@@ -261,16 +189,12 @@ class Matmul:
         return contenders.MATMUL
 
     def draw(self) -> Problem:
-        a, b = (_normal(self.device, self.size, self.size) for _ in range(2))
+        a, b = (normal(self.device, self.size, self.size) for _ in range(2))
         rows = exact.checked_rows(self.size, self.device)
         return Problem(
             {name: partial(prepare, a, b) for name, prepare in self.contenders.items()},
             lambda c: exact.worst_row_error(c[rows], a[rows].double() @ b.double()),
         )
-
-
-def _normal(device: str, *shape: int) -> Tensor:
-    return torch.randn(shape, dtype=torch.bfloat16, device=device)
 
 
 def _dense(head_dim: int, mask: str, length: int) -> Attention:
@@ -279,14 +203,25 @@ def _dense(head_dim: int, mask: str, length: int) -> Attention:
     return Attention(name, lengths, heads, heads, head_dim, head_dim, causal=mask == "causal")
 
 
-Workload = Attention | Backward | Decode | Matmul
+Workload = Attention | Backward | Step | Helper | Matmul
 
 
 def error_limit(workload: Workload, contender: str) -> float:
     if contender == "kiln-fp8":
         return QUANTIZING_ERROR_LIMIT
-    is_e4m3 = isinstance(workload, Attention | Decode) and workload.dtype.itemsize == 1
-    return E4M3_ERROR_LIMIT if is_e4m3 and contender != "kiln-bf16-q" else ERROR_LIMIT
+    if isinstance(workload, Helper):
+        return E4M3_ERROR_LIMIT if "quantize" in workload.name else ERROR_LIMIT
+    is_e4m3 = isinstance(workload, Attention | Step) and workload.dtype.itemsize == 1
+    widens = isinstance(workload, Step) and workload.has_wide_queries and contender == "kiln"
+    is_rough = is_e4m3 and not widens and contender != "kiln-bf16-q"
+    return E4M3_ERROR_LIMIT if is_rough else ERROR_LIMIT
+
+
+def bytes_of(workload: Workload) -> int:
+    """Zero unless its speed is that of moving them."""
+    if isinstance(workload, Step) and workload.is_bound_by_memory:
+        return workload.cache_bytes
+    return workload.bytes if isinstance(workload, Helper) else 0
 
 
 def timer_for(workload: Workload) -> timing.Timer:
@@ -297,8 +232,9 @@ def timer_for(workload: Workload) -> timing.Timer:
 
 _DENSE = [_dense(*x) for x in product((64, 128, 256), ("full", "causal"), (1024, 4096, 16384))]
 _MODEL = Attention("model-8192", (8192,))
-_DECODE = Decode("decode-64x4096", (4096,) * 64)
-_MLA = Decode("mla16-128x8192", (8192,) * 128, 1, 16, 1, head_dim=576, latent=512, page_size=64)
+_E4M3 = replace(_MODEL, dtype=torch.float8_e4m3fn)
+_DECODE = Step("decode-64x4096", (4096,) * 64)
+_MLA = Step("mla16-128x8192", (8192,) * 128, 1, 16, 1, head_dim=576, latent=512, page_size=64)
 _UNTUNED = [
     Attention(f"untuned-d{size}-{batch}x{length}", (length,) * batch, *heads, size, size, causal)
     for batch, length, heads, size, causal in [
@@ -332,16 +268,33 @@ WORKLOADS: list[Workload] = [
         for dense in _DENSE
         if dense.head_dim > 64
     ),
-    Decode("decode-1x4096", (4096,)),
-    Decode("decode-1x131072", (131072,)),
+    Step("decode-1x4096", (4096,)),
+    Step("decode-1x131072", (131072,)),
     _DECODE,
     replace(_DECODE, name="decode-pages-of-1", page_size=1),
     replace(_DECODE, name="decode-4-queries", queries=4),
     replace(_DECODE, name="decode-e4m3", dtype=torch.float8_e4m3fn),
-    Decode("decode-256x512", (512,) * 256),
-    Decode("decode-ragged", (32768,) * 2 + (4096,) * 14 + (300,) * 48),
+    Step("decode-256x512", (512,) * 256),
+    Step("decode-ragged", (32768,) * 2 + (4096,) * 14 + (300,) * 48),
     _MLA,
     replace(_MLA, name="mla128-128x8192", queries=2, heads=128, is_bound_by_memory=False),
+    *STEPS,
+    *HELPERS,
+    replace(_E4M3, name="fp8dense-d128", lengths=(8192,) * 2),
+    replace(
+        _E4M3,
+        name="fp8dense-d256",
+        lengths=(8192,) * 2,
+        heads=16,
+        kv_heads=2,
+        head_dim=256,
+        value_dim=256,
+    ),
+    replace(_E4M3, name="fp8dense-d64", lengths=(4096,) * 4, head_dim=64, value_dim=64),
+    replace(_E4M3, name="fp8dense-d192", kv_heads=32, head_dim=192),
+    Attention("fp8from-4x4096", (4096,) * 4),
+    Attention("fp8from-video", (32760,), 12, 12, causal=False),
+    Backward("fp8train-2x8192", replace(_MODEL, lengths=(8192,) * 2), times_forward=True),
     # How often the softmax rescales depends on the data.
     replace(_MODEL, name="scores-f16", dtype=torch.float16),
     *(replace(_MODEL, name=f"scores-deviation-{each}", deviation=each) for each in (16, 64)),

@@ -1,5 +1,6 @@
 """The benchmark suite, on small shapes."""
 
+import sys
 import time
 from dataclasses import replace
 
@@ -9,8 +10,11 @@ import torch
 import kiln
 from benchmarks import contenders, recorded, timing
 from benchmarks.__main__ import measure, run
+from benchmarks.helpers import HELPERS
 from benchmarks.report import Report, Row
-from benchmarks.workloads import WORKLOADS, Attention, Backward, Decode, Matmul, captured_rows
+from benchmarks.steps import Step
+from benchmarks.workloads import WORKLOADS, Attention, Backward, Matmul, captured_rows
+from kiln.compat import vllm_flash_attn
 from support import draw, run_python
 
 SMALL = Attention("small", (256, 256), 4, 2, head_dim=64, value_dim=64, device="cpu")
@@ -22,7 +26,7 @@ def cells(table):
 
 def test_each_kind_of_row_is_checked_and_timed(device):
     dense = replace(SMALL, device=device)
-    decode = Decode("decode", (300, 70), 2, 4, 2, cycled_bytes=10**6, device=device)
+    decode = Step("decode", (300, 70), 2, 4, 2, cycled_bytes=10**6, device=device)
     peer = "sdpa" if device == "cpu" else "fa2"
     expected = {
         dense: ["kiln", peer],
@@ -34,12 +38,32 @@ def test_each_kind_of_row_is_checked_and_timed(device):
         decode: ["kiln"],
         replace(decode, kv_heads=1, head_dim=576, latent=512): ["kiln"],
         Backward("backward", dense): ["kiln", "kiln-deterministic", peer],
+        Backward("training", dense, times_forward=True): ["kiln", "kiln-deterministic", peer],
+        **{replace(each, tokens=200, device=device): ["kiln"] for each in HELPERS[1:]},
     }
     report = run(list(expected), ["kiln", "kiln-deterministic", peer], bursts=1, json=None)
     for row, names in zip(report.rows, expected.values(), strict=True):
         assert not row.failures
         assert list(row.seconds) == names
         assert all(1e-6 < seconds < 1 for seconds in row.seconds.values())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"window": 50, "has_sinks": True, "shared": 32},
+        {"dtype": torch.float8_e4m3fn, "has_wide_queries": True},
+        {"kv_heads": 1, "head_dim": 96, "latent": 64},
+    ],
+    ids=str,
+)
+def test_an_engines_step_is_checked_and_timed(device, options, monkeypatch):
+    """Kiln's own module of vLLM's name stands in for the peer."""
+    monkeypatch.setitem(sys.modules, "vllm.vllm_flash_attn", vllm_flash_attn)
+    monkeypatch.setitem(contenders.STEP, "vllm-fa3", contenders.vllm_fa3)
+    step = Step("step", (300, 70), (90, 1), 4, 2, 64, cycled_bytes=10**5, device=device)
+    row = measure(replace(step, **options), contenders.STEP, bursts=1)
+    assert (list(row.seconds), row.failures) == (["kiln", "vllm-fa3"], {})
 
 
 def test_captured_tensors_fill_a_row(device, tmp_path):
@@ -82,8 +106,11 @@ def test_operation_counts():
     assert flops["dense-d128-full-4096"] == 2 * 8 * 16 * 4096**2 * (128 + 128)
     assert flops["dense-d64-causal-1024"] == 2 * 32 * 32 * 1024**2 / 2 * (64 + 64)
     assert flops["backward-d64-causal-1024"] == 2.5 * flops["dense-d64-causal-1024"]
-    sizes = {w.name: w.cache_bytes for w in WORKLOADS if isinstance(w, Decode)}
+    sizes = {w.name: w.cache_bytes for w in WORKLOADS if isinstance(w, Step)}
     assert sizes["decode-64x4096"] == 2 * sizes["decode-e4m3"] == 64 * 4096 * 8 * (128 + 128) * 2
+    assert sizes["shared-64x8192-and-256"] == (8192 + 64 * 256) * 8 * (128 + 128) * 2
+    assert sizes["step-sinks-window"] == 128 * 128 * 8 * (64 + 64) * 2
+    assert flops["prefill-4x2048"] == 2 * 4 * 32 * (2048 * 2049 // 2) * (128 + 128)
     assert sizes["mla16-128x8192"] == 128 * 8192 * 576 * 2
     assert flops["model-d192-8192"] == 2 * 32 * 8192**2 / 2 * (192 + 128)
     assert flops["model-window-16384"] == 2 * 32 * (16384 * 1024 - 1024**2 / 2) * (128 + 128)
