@@ -360,7 +360,64 @@ def test_errors_of_packed_and_backward_functions(device):
                 )
 
 
-@mock.patch.dict(sys.modules)
+@pytest.fixture
+def fresh_imports(monkeypatch):
+    monkeypatch.setattr(sys, "meta_path", sys.meta_path.copy())
+    with mock.patch.dict(sys.modules):
+        yield
+
+
+@pytest.fixture
+def originals(fresh_imports, tmp_path, monkeypatch):
+    """Makes it seem that some of the originals are installed."""
+    files = {
+        "flash_attn/__init__.py": "import flash_attn.ops\nimport an_extension_that_is_missing",
+        "flash_attn/ops.py": "",
+        "flashinfer/__init__.py": "from flashinfer import sampling",
+        "flashinfer/sampling.py": "from flashinfer.cascade import merge_state",
+        **{f"flashinfer/{name}.py": "" for name in ("decode", "mla", "page", "prefill")},
+        "flashinfer/cascade.py": "merge_state = torch = 'its own'",
+        "vllm/__init__.py": "",
+        "vllm/vllm_flash_attn/__init__.py": "FA3_AVAILABLE = True",
+        "vllm/vllm_flash_attn/cute.py": "",
+        "vllm/vllm_flash_attn/flash_attn_interface.py": "flash_attn_varlen_func = None",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+
+
+@pytest.mark.usefixtures("originals")
+def test_an_installed_original_keeps_all_but_its_attention():
+    kiln.compat.install()
+    kiln.compat.install()
+    assert not {"flashinfer", "vllm"} & sys.modules.keys()
+
+    inner = importlib.import_module("vllm.vllm_flash_attn.flash_attn_interface")
+    outer = sys.modules["vllm"].vllm_flash_attn
+    for module in inner, outer:
+        assert module.flash_attn_varlen_func is vllm_flash_attn.flash_attn_varlen_func
+    assert outer.FA3_AVAILABLE
+    assert importlib.import_module("vllm.vllm_flash_attn.cute")
+
+    original = importlib.import_module("flashinfer")
+    assert original.merge_state is original.cascade.merge_state is flashinfer.merge_state
+    assert original.sampling.merge_state == original.cascade.torch == "its own"
+    kiln.compat.install()
+
+
+@pytest.mark.usefixtures("originals")
+def test_one_that_cannot_be_imported_is_replaced():
+    kiln.compat.install("flash_attn")
+    assert importlib.import_module("flash_attn.bert_padding") is bert_padding
+    assert (sys.modules["flash_attn"], sys.modules.get("flash_attn.ops")) == (flash_attn, None)
+    assert not hasattr(importlib.import_module("flashinfer"), "merge_state")
+    with pytest.raises(ValueError, match=r"^packages: expected some of aiter, .* got 'vllm'"):
+        kiln.compat.install("vllm")
+
+
+@pytest.mark.usefixtures("fresh_imports")
 def test_install():
     sys.modules["flash_attn"] = types.ModuleType("flash_attn")
     with pytest.raises(ImportError, match="flash_attn is already imported"):
@@ -380,5 +437,6 @@ def test_install():
         "flashinfer": flashinfer,
         "flashinfer.mla": flashinfer.mla,
         "vllm.vllm_flash_attn": vllm_flash_attn,
+        "vllm.vllm_flash_attn.flash_attn_interface": vllm_flash_attn.flash_attn_interface,
     }
     assert {name: importlib.import_module(name) for name in served} == served

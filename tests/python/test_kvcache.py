@@ -1,6 +1,7 @@
 """`flash_attn_with_kvcache` in both forms, and vLLM's function."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ import torch
 import kiln
 from kiln.compat import flash_attn, vllm_flash_attn
 from kiln.compat import flash_attn_interface as flash_attn_3
+from kiln.compat.vllm_flash_attn.layers.rotary import apply_rotary_emb
 from oracle import Oracle
 from support import E4M3, assert_same_bits, draw, in_pages, integers, normal, offsets
 from textbook import turned
@@ -151,6 +153,35 @@ def test_vllm(device, version, empty):
     oracle = Oracle(*inputs, causal=True, window=(99, 0), **layout)
     oracle.check_out(out)
     oracle.check_lse(lse.nan_to_num(posinf=-math.inf, neginf=-math.inf))
+
+
+def test_vllm_with_only_some_sequences_causal(device):
+    inputs, layout = vllm_call(device)
+    flags = integers([1, 1, 0], device)
+    longest = {"max_seqlen_q": 200, "max_seqlen_k": 200}
+    unused = {"mask_mod": None, "aux_tensors": None, "output_scale": None}
+    call = partial(vllm_flash_attn.flash_attn_varlen_func, *inputs, **layout, **longest)
+    out = call(causal=True, dynamic_causal=flags, **unused)
+    Oracle(*inputs, causal=flags.bool(), **layout).check_out(out)
+    with pytest.raises(NotImplementedError, match=r"^mask_mod is not supported"):
+        call(mask_mod=print)
+
+
+def test_vllm_compiles_from_shapes():
+    shapes = {"q_shape": (9, 2, 32), "k_shape": (9, 2, 32), "v_shape": (9, 2, 32)}
+    vllm_flash_attn.compile_flash_attn_varlen_func_from_specs(
+        **shapes, q_dtype=torch.float16, causal=True, fa_version=3
+    )
+    compiled, device = kiln.compile_count(), "cuda" if torch.cuda.is_available() else "cpu"
+    x, packing = normal(70, 2, 32, device=device).half(), offsets([50, 20], device)
+    vllm_flash_attn.flash_attn_varlen_func(x, x, x, 50, packing, 50, packing, causal=True)
+    assert kiln.compile_count() == compiled
+
+
+def test_vllms_rotary_embedding(device):
+    x, angles = normal(2, 5, 3, 16, device=device).float(), torch.randn(9, 4, device=device)
+    out = apply_rotary_emb(x, angles.cos(), angles.sin(), True, seqlen_offsets=3)
+    torch.testing.assert_close(out, turned(x, angles[3:8], interleaved=True).float())
 
 
 def test_vllm_with_sinks_an_fp8_cache_and_shards(device):

@@ -69,18 +69,3 @@ def refuse(**unsupported: object) -> None:
 def seed_for(q: Tensor, dropout_p: float | None) -> Tensor | None:
     """The seed that Kiln would draw. If q is no tensor, Kiln will say so."""
     return kiln.draw_seed(q.device) if dropout_p and isinstance(q, Tensor) else None
-
-
-def descales(
-    q: Tensor,
-    k: Tensor,
-    q_descale: Tensor | None,
-    k_descale: Tensor | None,
-    v_descale: Tensor | None,
-) -> kiln.Options:
-    """As FlashAttention 3 has them: all three are (batch, kv heads)."""
-    if all(isinstance(x, Tensor) and x.ndim >= 2 for x in (q, k, q_descale)):
-        assert q_descale is not None
-        if 1 < q_descale.shape[-1] == k.shape[-2] < q.shape[-2]:
-            q_descale = q_descale.repeat_interleave(q.shape[-2] // k.shape[-2], dim=-1)
-    return {"q_descale": q_descale, "k_descale": k_descale, "v_descale": v_descale}

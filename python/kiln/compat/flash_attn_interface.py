@@ -12,7 +12,7 @@ from torch import Tensor
 import kiln
 from kiln._spelling import Spelling
 from kiln._torch.no_backward import no_backward
-from kiln.compat._arguments import descales, masking, splitting, window_sides
+from kiln.compat._arguments import masking, splitting, window_sides
 from kiln.compat._kvcache import NewTokens, extend
 
 __all__ = [
@@ -50,7 +50,7 @@ def flash_attn_func(
 ) -> Result:
     """q, k and v are (batch, tokens, heads, head size)."""
     options = _options(softmax_scale, causal, window_size, attention_chunk, softcap, pack_gqa)
-    options |= descales(q, k, q_descale, k_descale, v_descale) | {"qv": qv}
+    options |= _descales(q_descale, k_descale, v_descale) | {"qv": qv}
     options |= _splitting(num_splits)
     return _attend(q, k, v, options, deterministic, return_attn_probs)
 
@@ -82,7 +82,7 @@ def flash_attn_varlen_func(
 ) -> Result:
     """q, k and v are (tokens, heads, head size)."""
     options = _options(softmax_scale, causal, window_size, attention_chunk, softcap, pack_gqa)
-    options |= descales(q, k, q_descale, k_descale, v_descale) | {"qv": qv}
+    options |= _descales(q_descale, k_descale, v_descale) | {"qv": qv}
     options |= _splitting(num_splits)
     options |= {
         "cu_seqlens_q": cu_seqlens_q,
@@ -129,7 +129,7 @@ def flash_attn_with_kvcache(
 ) -> Result:
     """Writes k and v into the caches at `cache_seqlens`, which it leaves alone, and attends."""
     options = _options(softmax_scale, causal, window_size, attention_chunk, softcap, pack_gqa)
-    options |= descales(q, k_cache, q_descale, k_descale, v_descale) | splitting(num_splits)
+    options |= _descales(q_descale, k_descale, v_descale) | splitting(num_splits)
     options |= {
         "qv": qv,
         "cu_seqlens_q": cu_seqlens_q,
@@ -165,6 +165,10 @@ def get_scheduler_metadata(
 def _splitting(num_splits: int) -> kiln.Options:
     """Where 1 is the default, it asks for nothing more than no split."""
     return {"split": False} if num_splits == 1 else splitting(num_splits)
+
+
+def _descales(q: Tensor | None, k: Tensor | None, v: Tensor | None) -> kiln.Options:
+    return {"q_descale": q, "k_descale": k, "v_descale": v}
 
 
 def _options(

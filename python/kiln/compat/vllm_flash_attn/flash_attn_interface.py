@@ -1,18 +1,20 @@
-"""vLLM's fork of FlashAttention, for inference."""
+"""The attention functions of vLLM's fork."""
 
 from collections.abc import Iterable
 
+import torch
 from torch import Tensor
 
 import kiln
 from kiln._spelling import Spelling
 from kiln._torch.no_backward import no_backward
 from kiln._torch.tensors import expect_tensor
-from kiln.compat._arguments import descales, masking, splitting, window_sides
+from kiln.compat._arguments import masking, refuse, splitting, window_sides
 from kiln.compat.flash_attn._conventions import lse_from_kiln
 from kiln.compat.flash_attn_interface import get_scheduler_metadata
 
 __all__ = [
+    "compile_flash_attn_varlen_func_from_specs",
     "fa_version_unsupported_reason",
     "flash_attn_varlen_func",
     "get_scheduler_metadata",
@@ -24,6 +26,7 @@ _SPELLING = Spelling(
     window="window_size",
     dropout="dropout_p",
     qv="q_v",
+    causal_sequences="dynamic_causal",
     sinks="s_aux",
     cp_seqused_k="cp_tot_seqused_k",
 )
@@ -69,10 +72,16 @@ def flash_attn_varlen_func(
     cp_world_size: int = 1,
     cp_rank: int = 0,
     cp_tot_seqused_k: Tensor | None = None,
+    *,
+    dynamic_causal: Tensor | None = None,
+    output_scale: Tensor | None = None,
+    mask_mod: object = None,
+    aux_tensors: object = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """`fa_version` only chooses whose conventions the lse follows."""
     if reason := fa_version_unsupported_reason(fa_version):
         raise ValueError(f"fa_version: {reason}")
+    refuse(output_scale=output_scale, mask_mod=mask_mod, aux_tensors=aux_tensors)  # Version 4's.
     if (cu_seqlens_k is None) == (seqused_k is None):
         raise ValueError("give either cu_seqlens_k or seqused_k")
     if block_table is not None and seqused_k is None:
@@ -99,20 +108,52 @@ def flash_attn_varlen_func(
         "sinks": s_aux,
     }
     # vLLM passes its descales whatever the dtype. They belong only to tensors in fp8.
-    given = (q, q_descale), (k, k_descale), (v, v_descale)
-    options |= descales(q, k, *(descale if _is_fp8(x) else None for x, descale in given))
-    if cp_world_size != 1 and (options["causal"] or any(x is not None for x in _reach(options))):
+    options |= {
+        "q_descale": q_descale if _is_fp8(q) else None,
+        "k_descale": k_descale if _is_fp8(k) else None,
+        "v_descale": v_descale if _is_fp8(v) else None,
+    }
+    is_placed = options["causal"] or any(x is not None for x in (*_reach(options), dynamic_causal))
+    if cp_world_size != 1 and is_placed:
         options |= {
             "cp_world_size": cp_world_size,
             "cp_rank": cp_rank,
             "cp_seqused_k": cp_tot_seqused_k,
         }
+    if dynamic_causal is not None:
+        options["causal"] = expect_tensor("dynamic_causal", dynamic_causal).bool()
 
     with _SPELLING:
         if not return_softmax_lse:
             return kiln.attention(q, k, v, out=out, **options)
         out, lse = kiln.attention(q, k, v, out=out, return_lse=True, **options)
     return out, lse_from_kiln(lse, k, max_seqlen_k, options) if fa_version == 2 else lse
+
+
+def compile_flash_attn_varlen_func_from_specs(
+    *,
+    q_shape: tuple[int, ...],
+    k_shape: tuple[int, ...],
+    v_shape: tuple[int, ...],
+    q_dtype: torch.dtype,
+    causal: bool = False,
+    window_size: Iterable[int] | None = None,
+    dropout_p: float = 0.0,
+    num_splits: int = 0,
+    **hints: object,
+) -> None:
+    """Compiles the kernels for packed prompts with such heads, at any lengths."""
+    layer = {"heads": q_shape[-2], "kv_heads": k_shape[-2], "head_dim": q_shape[-1]}
+    layer["value_dim"] = v_shape[-1]
+    sides = (-1, -1) if window_size is None else window_sides(window_size, 2)
+    options = masking(causal, *sides) | splitting(num_splits) | {"dropout": dropout_p}
+    kiln.warm(
+        [{**layer, **options}],
+        dtype=q_dtype,
+        query_layouts=["packed"],
+        key_layouts=["packed"],
+        rotaries=(),
+    )
 
 
 def _is_fp8(x: object) -> bool:

@@ -1,0 +1,1 @@
+"""The layers that vLLM takes from its fork of FlashAttention."""
