@@ -41,6 +41,7 @@ static void fitDotsToTensorCores(OpPassManager &kernels, int f32Depth) {
 static void saveIndexWork(OpPassManager &kernels) {
   kernels.addPass(createBypassGathers());
   kernels.addPass(createFactorBitMasks());
+  kernels.addPass(createShiftDivisions()); // Intervals go by divisions, and not by shifts.
 }
 
 static void layOut(OpPassManager &kernels) {

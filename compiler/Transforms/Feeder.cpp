@@ -57,7 +57,7 @@ void Feeder::prefetch(tile::LoadOp load) {
     return;
   Value slot = places.lookup(load);
   if (!slot)
-    slot = fetch(load, type);
+    slot = fetch(load, addRing(load, type, depthOf(load)));
   ImplicitLocOpBuilder b(load.getLoc(), load);
   load.replaceAllUsesWith(ReadOp::create(b, type, slot).getResult());
 }
@@ -76,13 +76,17 @@ Attribute Feeder::scheduled(tile::LoadOp load, StringRef name) {
   return kernel.getArgAttr(cast<BlockArgument>(load.getView()).getArgNumber(), name);
 }
 
+IntegerAttr Feeder::depthOf(tile::LoadOp load) {
+  return cast_or_null<IntegerAttr>(scheduled(load, kDepthAttr));
+}
+
 Value Feeder::inShared(Value value) {
   Value &placed = places[value];
   if (placed)
     return placed;
 
   if (tile::LoadOp load = asFetchable(value))
-    return placed = fetch(load, tile::typeOf(value));
+    return placed = fetch(load, addRing(load, tile::typeOf(value), depthOf(load)));
   ImplicitLocOpBuilder b(value.getLoc(), value.getContext());
   b.setInsertionPointAfterValue(value);
   auto type = SharedType::get(b.getContext(), tile::typeOf(value));
@@ -96,12 +100,12 @@ Value Feeder::addRing(tile::LoadOp load, RankedTensorType type, IntegerAttr dept
   return RingOp::create(b, b.getType<RingType>(type), staging, depth, nullptr, nullptr);
 }
 
-Value Feeder::fetch(tile::LoadOp load, RankedTensorType type, Value staging) {
+Value Feeder::fetch(tile::LoadOp load, Value ring) {
   ImplicitLocOpBuilder b(load.getLoc(), load);
   auto access = tile::Access::of(load);
-  auto depth = cast_or_null<IntegerAttr>(scheduled(load, kDepthAttr));
-  return access.create<FetchOp>(b, b.getType<SlotType>(type), addRing(load, type, depth, staging),
-                                isBulk(staging ? tileOf(staging) : type, access));
+  Value staging = ring.getDefiningOp<RingOp>().getStaging();
+  return access.create<FetchOp>(b, b.getType<SlotType>(tileOf(ring)), ring,
+                                isBulk(tileOf(staging ? staging : ring), access));
 }
 
 MmaOp Feeder::start(tile::DotOp dot, Operand lhs, Operand rhs) {

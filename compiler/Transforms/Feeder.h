@@ -42,12 +42,13 @@ protected:
   tile::LoadOp asFetchable(mlir::Value value) const;
   /// What the schedule says of the view that is loaded from.
   mlir::Attribute scheduled(tile::LoadOp load, llvm::StringRef name);
+  mlir::IntegerAttr depthOf(tile::LoadOp load);
 
   /// A slot that holds `value`, or else a copy that workers share.
   mlir::Value inShared(mlir::Value value);
   mlir::Value addRing(tile::LoadOp load, mlir::RankedTensorType type, mlir::IntegerAttr depth,
                       mlir::Value staging = {});
-  mlir::Value fetch(tile::LoadOp load, mlir::RankedTensorType type, mlir::Value staging = {});
+  mlir::Value fetch(tile::LoadOp load, mlir::Value ring);
   static pipe::MmaOp start(tile::DotOp dot, Operand lhs, Operand rhs);
 
 private:

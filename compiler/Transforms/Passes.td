@@ -86,6 +86,13 @@ def FactorBitMasks : KernelPass<"factor-bit-masks"> {
   }];
 }
 
+def ShiftDivisions : KernelPass<"shift-divisions"> {
+  let summary = "Divide tiles of integers by a power of two with a shift";
+  let description = [{
+    The back ends would round toward zero and then correct that, in eight instructions.
+  }];
+}
+
 def AssignLayouts : KernelPass<"assign-layouts"> {
   let summary = "Deal every tile out to threads, as the dots need it";
   let description = [{
@@ -150,7 +157,8 @@ def SplitRoles : KernelPass<"split-roles"> {
     work that follows from it, mails the results unless the ticket can be skipped, and starts the
     bulk loads that a ticket makes once. Loaders follow the inner loops and fill the other rings, in
     the order in which the workers acquire them, so that none can wait for another in a circle.
-    Relays follow them too, if any ring is staged. The workers do the rest.
+    Relays follow them too, if any ring is staged. The workers do the rest, and read a long message
+    again after their last loop of dots.
   }];
   let dependentDialects = ["::kiln::pipe::PipeDialect", "::mlir::scf::SCFDialect",
                            "::mlir::ub::UBDialect"];

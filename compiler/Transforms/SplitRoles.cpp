@@ -23,6 +23,9 @@ constexpr size_t kSpareWarps = 3;
 /// may not be loaded in time.
 constexpr int kTicketLead = 4;
 
+/// Workers have uniform registers to spare for a message of so many scalars.
+constexpr size_t kShortMessage = 12;
+
 Value stagingOf(FetchOp fetch) { return fetch.getRing().getDefiningOp<RingOp>().getStaging(); }
 
 void fill(ImplicitLocOpBuilder &b, FetchOp fetch) {
@@ -130,7 +133,7 @@ public:
             AcquireOp::create(here, fetch.getType(), fetch.getRing()).getResult());
         fetch.erase();
       }
-      follow(map);
+      recallAfterLoops(follow(map));
     });
 
     for (Operation *op : llvm::reverse(program))
@@ -254,11 +257,16 @@ private:
     ReplyOp::create(b, nearlyDone, mailbox);
   }
 
-  /// Turns a role's copy of the ticket loop into one that runs once for each message.
-  void follow(IRMapping &map) {
-    auto copy = cast<tile::TicketsOp>(map.lookup(tickets.getOperation()));
+  SmallVector<Type> mailedTypes() {
     SmallVector<Type> types{b.getI1Type()};
     llvm::append_range(types, ValueRange(message).getTypes());
+    return types;
+  }
+
+  /// Turns a role's copy of the ticket loop into one that runs once for each message.
+  scf::WhileOp follow(IRMapping &map) {
+    auto copy = cast<tile::TicketsOp>(map.lookup(tickets.getOperation()));
+    SmallVector<Type> types = mailedTypes();
     b.setInsertionPoint(copy);
     auto loop = scf::WhileOp::create(
         b, ArrayRef(types).drop_front(), ValueRange(),
@@ -275,6 +283,25 @@ private:
     Block *body = loop.getAfterBody();
     body->getOperations().splice(body->begin(), copy.getBody()->getOperations());
     copy.erase();
+    return loop;
+  }
+
+  /// Has workers read a long message again after their last loop of dots, so that the loop has the
+  /// registers that would have held it.
+  void recallAfterLoops(scf::WhileOp following) {
+    Block *body = following.getAfterBody();
+    auto ops = llvm::reverse(*body);
+    auto last = llvm::find_if(
+        ops, [](Operation &op) { return holds<scf::ForOp>(&op) && holds<MmaOp>(&op); });
+    if (message.size() <= kShortMessage || last == ops.end())
+      return;
+    b.setInsertionPointAfter(&*last);
+    auto recall = RecallOp::create(b, mailedTypes(), mailbox);
+    for (auto [held, fresh] :
+         llvm::zip_equal(body->getArguments(), recall.getMessage().drop_front()))
+      held.replaceUsesWithIf(fresh, [&](OpOperand &use) {
+        return recall->isBeforeInBlock(body->findAncestorOpInBlock(*use.getOwner()));
+      });
   }
 
   func::FuncOp kernel;

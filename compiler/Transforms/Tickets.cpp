@@ -1,6 +1,5 @@
 #include "compiler/Transforms/Tickets.h"
 
-#include "compiler/Dialect/Pipe/Pipe.h"
 #include "compiler/Support/Int.h"
 
 using namespace mlir;
@@ -39,6 +38,10 @@ scf::WhileOp drawInALoop(tile::TicketsOp tickets) {
       b, NextTicketOp::create(b, b.getI32Type(), loop.getAfterArguments()[0]).getResult());
   tickets.erase();
   return loop;
+}
+
+int messagesIn(MailboxOp mailbox) {
+  return llvm::any_of(mailbox->getUsers(), llvm::IsaPred<RecallOp>) ? 2 : 1;
 }
 
 } // namespace kiln

@@ -1,7 +1,7 @@
 // What the targets share in turning `tile.tickets` into a loop.
 #pragma once
 
-#include "compiler/Dialect/Tile/Tile.h"
+#include "compiler/Dialect/Pipe/Pipe.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 namespace kiln {
@@ -14,5 +14,8 @@ void branchOverSkips(tile::TicketsOp tickets);
 
 /// Replaces `tickets` by a loop that draws the next one at the end of its body.
 mlir::scf::WhileOp drawInALoop(tile::TicketsOp tickets);
+
+/// How many tickets' messages a mailbox has room for.
+int messagesIn(pipe::MailboxOp mailbox);
 
 } // namespace kiln

@@ -77,6 +77,17 @@ def Pipe_ReceiveOp : Pipe_Op<"receive"> {
   let assemblyFormat = "$mailbox attr-dict (`:` type($message)^)?";
 }
 
+def Pipe_RecallOp : Pipe_Op<"recall"> {
+  let summary = "gives again the message that this role received last";
+  let description = [{
+    Its mailbox keeps two messages. The one after the next is sent only when every role has the
+    next, and so is done with this one.
+  }];
+  let arguments = (ins Pipe_Mailbox:$mailbox);
+  let results = (outs Variadic<Tile_Scalar>:$message);
+  let assemblyFormat = "$mailbox attr-dict `:` type($message)";
+}
+
 def Pipe_ReplyOp : Pipe_Op<"reply"> {
   let summary = "sends an empty message, once for each that this role has received from `to`";
   let arguments = (ins Pipe_Mailbox:$mailbox, Pipe_Mailbox:$to);
@@ -94,8 +105,8 @@ def Pipe_DrainOp : Pipe_Op<"drain"> {
 def Pipe_RingOp : Pipe_Op<"ring", [MemoryEffects<[MemAlloc]>]> {
   let summary = "declares a ring of `depth` slots; with no depth, allocation chooses one";
   let description = [{
-    What is fetched into a ring with a `staging` ring lands in that one, and `pipe.relay` brings its
-    transpose here. If this ring's tiles have more rows than that, the rest are ones.
+    What is fetched into a ring with a `staging` ring lands in that one, and `pipe.relay` brings it
+    here. If a ring in fp8 has more rows than that gives it, the rest are ones.
   }];
   let arguments = (ins Optional<Pipe_Ring>:$staging, OptionalAttr<I32Attr>:$depth,
                        OptionalAttr<I32Attr>:$offset, OptionalAttr<I32Attr>:$barriers);
@@ -139,10 +150,11 @@ def Pipe_LandOp : Pipe_Op<"land"> {
 }
 
 def Pipe_RelayOp : Pipe_Op<"relay"> {
-  let summary = "one warp's part in transposing a staged tile into the ring's next slot";
+  let summary = "one warp's part in bringing a staged tile to the ring's next slot";
   let description = [{
-    It waits for both slots, and hands both on. The staged rows come to lie in the order in which a
-    dot takes the columns of a left operand in registers, so only such a dot may read the result.
+    It waits for both slots, and hands both on. For a ring in f16 it widens the tile, and for one in
+    fp8 it transposes it. The staged rows then come to lie in the order in which a dot takes the
+    columns of a left operand in registers, so only such a dot may read the result.
   }];
   let arguments = (ins Pipe_Ring:$ring, I32Attr:$part);
   let assemblyFormat = "$ring `part` $part attr-dict `:` qualified(type($ring))";

@@ -2,6 +2,7 @@
 #include "compiler/Targets/Hopper/Passes.h"
 
 #include "compiler/Transforms/SharedLimit.h"
+#include "compiler/Transforms/Tickets.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -128,7 +129,8 @@ private:
     });
     kernel.walk([&](MailboxOp mailbox) {
       mailbox.setOffset(offset);
-      offset += kChannelBytes + static_cast<int>(mailbox.getLength()) * kMailboxCellBytes;
+      offset += kChannelBytes +
+                messagesIn(mailbox) * static_cast<int>(mailbox.getLength()) * kMailboxCellBytes;
     });
     return offset;
   }

@@ -102,7 +102,29 @@ private:
     tile::LoadOp load = asFetchable(lhs.tile);
     if (lhs.transposed || split.across > 1 || (load && !scheduled(load, kInRegistersAttr)))
       lhs.tile = inShared(lhs.tile);
-    return {lhs, {inShared(rhs.tile), rhs.transposed}};
+    tile::LoadOp narrow = widenedLoad(rhs.tile);
+    if (!narrow)
+      return {lhs, {inShared(rhs.tile), rhs.transposed}};
+    RankedTensorType type = tile::typeOf(rhs.tile);
+    Value &slot = relayed[{rhs.tile, type}];
+    if (!slot) {
+      Value staging = addRing(narrow, tile::typeOf(narrow), depthOf(narrow));
+      slot = fetch(narrow, addRing(narrow, type, nullptr, staging));
+    }
+    return {lhs, {slot, rhs.transposed}};
+  }
+
+  /// The load in fp8 that `value` is widened from, if relays can keep up with that. They can where
+  /// a pair of numbers takes one instruction, and several warpgroups read each tile.
+  tile::LoadOp widenedLoad(Value value) const {
+    RankedTensorType type = tile::typeOf(value);
+    auto rounded = value.getDefiningOp<arith::TruncFOp>(); // fp8 is converted by way of f32.
+    auto widened = rounded ? rounded.getIn().getDefiningOp<arith::ExtFOp>() : nullptr;
+    if (!widened || !tile::isFp8(widened.getIn().getType()) || !type.getElementType().isF16() ||
+        split.down == 1 || type.getDimSize(0) % kWarpThreads != 0)
+      return nullptr;
+    tile::LoadOp load = asFetchable(widened.getIn());
+    return load && canBulkCopy(tile::typeOf(load), tile::Access::of(load)) ? load : nullptr;
   }
 
   std::pair<Operand, Operand> placeFp8(tile::DotOp dot, bool withOnes) {
@@ -112,7 +134,8 @@ private:
     if (tile::LoadOp load = relayedLoad(dot)) {
       Value &slot = relayed[{rhs, type}];
       if (!slot) {
-        slot = fetch(load, type, addRing(load, tile::typeOf(rhs), nullptr));
+        IntegerAttr depth = depthOf(load);
+        slot = fetch(load, addRing(load, type, depth, addRing(load, tile::typeOf(rhs), nullptr)));
         delay(slot.getDefiningOp(), dot);
       }
       return {{lhs}, {slot, true}};

@@ -11,7 +11,8 @@ def FeedDots : HopperPass<"feed-dots"> {
   let description = [{
     A load moves into a ring, rounded on the way if need be. A computed left operand stays in
     registers, unless warpgroups split its columns; anything else is shared. Shared memory can be
-    read either way round, so transposes cost nothing there.
+    read either way round, so transposes cost nothing there. A right operand in f16 that is loaded
+    as fp8 is staged, for relays to widen, if several warpgroups share the dot by rows.
 
     But fp8 can be read only along its rows, and a left operand in registers is taken with its
     columns in another order. So a loaded right operand that lies the wrong way is staged, for

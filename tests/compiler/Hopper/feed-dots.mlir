@@ -163,3 +163,27 @@ func.func @interleaved(%v: !tile.view<f8E4M3FN, 2>, %x: !tile) {
   %2 = tile.dot %x, %1 {interleaved = true} : !tile, !tile -> tensor<64x64xf32>
   return
 }
+
+// -----
+
+!narrow = tensor<64x64xf8E4M3FN>
+
+// Relays widen to f16, and the schedule's depth counts the tiles in fp8. Workers widen to bf16.
+// CHECK-LABEL: func.func @widened(
+// CHECK:       %[[STAGING:.*]] = pipe.ring depth 3 : !pipe.ring<tensor<64x64xf8E4M3FN>>
+// CHECK-NEXT:  %[[RING:.*]] = pipe.ring via %[[STAGING]] {{.*}} : !pipe.ring<tensor<64x64xf16>>
+// CHECK:       %[[SLOT:.*]] = pipe.fetch %[[RING]]
+// CHECK:       pipe.mma %arg1, %[[SLOT]]
+// CHECK:       %[[SHARED:.*]] = pipe.share
+// CHECK:       pipe.mma %arg2, %[[SHARED]]
+func.func @widened(%v: !tile.view<f8E4M3FN, 2> {pipe.depth = 3 : i32}, %x: tensor<128x64xf16>,
+                   %y: tensor<128x64xbf16>) {
+  %c0 = arith.constant 0 : i32
+  %0 = tile.load %v[%c0, %c0] axes [0, 1] : !tile.view<f8E4M3FN, 2> -> !narrow
+  %1 = arith.extf %0 : !narrow to tensor<64x64xf32>
+  %2 = arith.truncf %1 : tensor<64x64xf32> to tensor<64x64xf16>
+  %3 = tile.dot %x, %2 : tensor<128x64xf16>, tensor<64x64xf16> -> tensor<128x64xf32>
+  %4 = arith.truncf %1 : tensor<64x64xf32> to tensor<64x64xbf16>
+  %5 = tile.dot %y, %4 : tensor<128x64xbf16>, tensor<64x64xbf16> -> tensor<128x64xf32>
+  return
+}

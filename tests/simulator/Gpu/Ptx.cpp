@@ -166,6 +166,11 @@ void loadSharedChunk(Block &b, Operands o) {
     o.set(index, words[index]);
 }
 
+void storeSharedChunk(Block &b, Operands o) {
+  const std::array words{o.get(1), o.get(2), o.get(3), o.get(4)};
+  b.shared.store(o.get(0), words.data(), sizeof(words), b.threads.current());
+}
+
 void loadGlobalChunk(Block &b, Operands o) {
   std::array<uint32_t, 4> words{};
   std::memcpy(words.data(), b.global.at(o.get<uint64_t>(4), kGrainBytes, kGrainBytes), kGrainBytes);
@@ -293,6 +298,7 @@ const std::vector<Rule> &ptxRules() {
       {R"(red.global.min.u32 \[\$\], \$;)", keepLower},
       {R"(atom.global.add.u32 \$, \[\$\], 1;)", increment},
       {R"(ld.shared.v4.u32 \{4\}, \[\$\];)", loadSharedChunk},
+      {R"(st.shared.v4.u32 \[\$\], \{4\};)", storeSharedChunk},
       {R"(st.global.v4.u32 \[\$\], \{4\};)", storeGlobalChunk},
       {R"(cp.async.(?:cg|ca).shared.global \[\$\], \[\$\], (4|16), (\$|\?);)", copyChunk},
       {R"(cp.async.mbarrier.arrive.shared::cta.b64 \[\$\];)",

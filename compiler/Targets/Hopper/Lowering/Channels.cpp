@@ -1,6 +1,7 @@
 // Rings and mailboxes, on mbarriers.
 
 #include "compiler/Targets/Hopper/Lowering/Emitter.h"
+#include "compiler/Transforms/Tickets.h"
 
 using namespace mlir;
 using namespace kiln::pipe;
@@ -16,7 +17,8 @@ namespace {
 ///                parity  0 0 0 1 1 1 0
 ///
 /// Readers wait for "full" with that parity. The writer waits for "empty" with the other one, which
-/// a new barrier passes, so that the first lap never blocks. A mailbox is a channel of depth one.
+/// a new barrier passes, so that the first lap never blocks. A mailbox is a channel of depth one,
+/// which may keep each lap's message in a place of its own.
 class Channel {
 public:
   struct Slot {
@@ -30,7 +32,9 @@ public:
         barriers(e.sharedAddress(ring.getBarriersAttr())) {}
 
   Channel(Emitter &e, MailboxOp mailbox)
-      : e(e), handle(mailbox), data(e.sharedAddress(mailbox.getOffsetAttr()) + 2 * kBarrierBytes),
+      : e(e), handle(mailbox), lapBytes((messagesIn(mailbox) - 1) *
+                                        static_cast<int>(mailbox.getLength()) * kMailboxCellBytes),
+        data(e.sharedAddress(mailbox.getOffsetAttr()) + 2 * kBarrierBytes),
         barriers(e.sharedAddress(mailbox.getOffsetAttr())) {}
 
   void initialize(int writers, int readers) {
@@ -58,8 +62,11 @@ public:
 
   Slot current() const {
     Int at = cursor(), index = at % depth, full = barriers + index * kBarrierBytes;
-    return {data + index * slotBytes, full, full + depth * kBarrierBytes, at / depth};
+    return {data + index * slotBytes + at / depth * lapBytes, full, full + depth * kBarrierBytes,
+            at / depth};
   }
+
+  Int lastMessage() const { return data + (cursor() ^ 1) * lapBytes; }
 
   void advance() {
     LLVM::StoreOp::create(e.b, (cursor() + 1) % (2 * depth), e.registers(handle).front());
@@ -72,7 +79,7 @@ private:
 
   Emitter &e;
   Value handle;
-  int depth = 1, slotBytes = 0;
+  int depth = 1, slotBytes = 0, lapBytes = 0;
   Int data, barriers;
 };
 
@@ -116,8 +123,8 @@ void lower(Emitter &e, RingOp op) {
 void lower(Emitter &e, FillOp op) {
   Channel ring(e, op.getRing().getDefiningOp<RingOp>());
   prefetchFrom(e, op);
-  Channel::Slot slot = ring.awaitEmpty();
-  fillSlot(e, op, slot.data, slot.full);
+  Channel::Slot slot = ring.current();
+  fillSlot(e, op, slot.data, slot.full, [&] { ring.awaitEmpty(); });
   ring.advance();
 }
 
@@ -125,7 +132,7 @@ void lower(Emitter &e, RelayOp op) {
   auto target = op.getRing().getDefiningOp<RingOp>();
   Channel staging(e, target.getStaging().getDefiningOp<RingOp>()), ring(e, target);
   Channel::Slot from = staging.awaitFull(), to = ring.awaitEmpty();
-  transposeBytes(e, target, from.data, to.data, static_cast<int>(op.getPart()));
+  relayTile(e, target, from.data, to.data, static_cast<int>(op.getPart()));
   arrive(e.b, to.full);
   arrive(e.b, from.empty);
   staging.advance();
@@ -167,19 +174,28 @@ void lower(Emitter &e, SendOp op) {
   mailbox.advance();
 }
 
-void lower(Emitter &e, ReceiveOp op) {
-  Channel mailbox(e, op.getMailbox().getDefiningOp<MailboxOp>());
-  Channel::Slot slot = mailbox.awaitFull();
-  for (auto [index, scalar] : llvm::enumerate(op.getMessage())) {
+static void readMessage(Emitter &e, ValueRange message, Int address) {
+  for (auto [index, scalar] : llvm::enumerate(message)) {
     if (scalar.use_empty())
       continue;
     Type type = scalar.getType();
-    Value value = loadShared(e.b, type, slot.data + index * kMailboxCellBytes);
+    Value value = loadShared(e.b, type, address + index * kMailboxCellBytes);
     bool steers = type.isInteger(1) || type.isInteger(32);
     e.define(scalar, steers ? Value(e.machine.uniform(Int(e.b, value))) : value);
   }
+}
+
+void lower(Emitter &e, ReceiveOp op) {
+  Channel mailbox(e, op.getMailbox().getDefiningOp<MailboxOp>());
+  Channel::Slot slot = mailbox.awaitFull();
+  readMessage(e, op.getMessage(), slot.data);
   arrive(e.b, slot.empty);
   mailbox.advance();
+}
+
+void lower(Emitter &e, RecallOp op) {
+  Channel mailbox(e, op.getMailbox().getDefiningOp<MailboxOp>());
+  readMessage(e, op.getMessage(), mailbox.lastMessage());
 }
 
 void lower(Emitter &e, ReplyOp op) {

@@ -44,7 +44,7 @@ void copyElementsIn(Emitter &e, const tile::Access &from, mlir::RankedTensorType
 void copyVectorIn(Emitter &e, const tile::Access &from, mlir::RankedTensorType tile, Int address);
 /// As `copyRowsIn`, but it returns at once, and `barrier` waits. A dot must fence before it reads.
 void startRowsIn(Emitter &e, const tile::Access &from, mlir::RankedTensorType tile, Int address,
-                 Int barrier);
+                 Int barrier, llvm::function_ref<void()> awaitRoom);
 /// Has a warp copy the 16 rows at `address` to where `rows`, its two in each thread, start, from
 /// the access's `column`th on.
 void copyRowsOut(Emitter &e, const tile::Access &to, llvm::ArrayRef<Place> rows, int column,
@@ -62,8 +62,9 @@ llvm::SmallVector<Int> stripRows(Emitter &e, mlir::RankedTensorType tile);
 void storeStrip(Emitter &e, mlir::Value tile, int strip, llvm::iota_range<int> columns,
                 SharedFormat buffer, Int address, Int row, Int skip);
 
-/// Has a warp write its `part` of the transpose of a staged tile, as `pipe.relay` describes it.
-void transposeBytes(Emitter &e, pipe::RingOp ring, Int from, Int to, int part);
+// Relays.cpp
+/// Has a warp write its `part` of what a staged tile becomes, as `pipe.relay` describes it.
+void relayTile(Emitter &e, pipe::RingOp ring, Int from, Int to, int part);
 /// Has every warp write the rows of ones, if any, that follow the transpose in each of a ring's
 /// slots.
 void writeOnes(Emitter &e, pipe::RingOp ring);
@@ -74,8 +75,10 @@ void lower(Emitter &e, pipe::BulkStoreOp op);
 bool isStreamedGather(mlir::Operation *op);
 /// Starts a fill's tile on its way to the L2 cache, if it is one that TMA is sure to copy.
 void prefetch(Emitter &e, pipe::FillOp op);
-/// Copies a fill's tile to `address`, and arrives at `barrier` once it is there.
-void fillSlot(Emitter &e, pipe::FillOp op, Int address, Int barrier);
+/// Copies a fill's tile to `address`, and arrives at `barrier` once it is there. It writes only
+/// after `awaitRoom`.
+void fillSlot(Emitter &e, pipe::FillOp op, Int address, Int barrier,
+              llvm::function_ref<void()> awaitRoom);
 
 // Channels.cpp
 void lower(Emitter &e, pipe::RingOp op);
@@ -86,6 +89,7 @@ void lower(Emitter &e, pipe::ReleaseOp op);
 void lower(Emitter &e, pipe::MailboxOp op);
 void lower(Emitter &e, pipe::SendOp op);
 void lower(Emitter &e, pipe::ReceiveOp op);
+void lower(Emitter &e, pipe::RecallOp op);
 void lower(Emitter &e, pipe::ReplyOp op);
 void lower(Emitter &e, pipe::DrainOp op);
 

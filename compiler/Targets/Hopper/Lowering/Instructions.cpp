@@ -28,11 +28,27 @@ void holdForChunkLoads(ImplicitLocOpBuilder &b, Int barrier) {
   inlinePtx(b, "cp.async.mbarrier.arrive.shared::cta.b64 [$0];", {.reads = Value(barrier)});
 }
 
-void storeChunk(ImplicitLocOpBuilder &b, Int global, Int shared, Int active) {
+Registers loadSharedChunk(ImplicitLocOpBuilder &b, Int address) {
   SmallVector<Type> words(4, b.getI32Type());
+  return inlinePtx(b, "ld.shared.v4.u32 {$0, $1, $2, $3}, [$4];",
+                   {.writes = words, .reads = Value(address)});
+}
+
+void storeSharedChunk(ImplicitLocOpBuilder &b, Int address, ValueRange words) {
+  Registers reads{address};
+  llvm::append_range(reads, words);
+  inlinePtx(b, "st.shared.v4.u32 [$0], {$1, $2, $3, $4};", {.reads = reads});
+}
+
+void storeMatrices(ImplicitLocOpBuilder &b, Int address, ValueRange words) {
+  NVVM::StMatrixOp::create(b, sharedPointer(b, address), words, NVVM::MMALayout::row,
+                           NVVM::LdStMatrixShapeAttr::get(b.getContext(), 8, 8),
+                           NVVM::LdStMatrixEltType::B16);
+}
+
+void storeChunk(ImplicitLocOpBuilder &b, Int global, Int shared, Int active) {
   Registers reads{active, global};
-  llvm::append_range(reads, inlinePtx(b, "ld.shared.v4.u32 {$0, $1, $2, $3}, [$4];",
-                                      {.writes = words, .reads = Value(shared)}));
+  llvm::append_range(reads, loadSharedChunk(b, shared));
   inlinePtx(b, "@$0 st.global.v4.u32 [$1], {$2, $3, $4, $5};", {.reads = reads});
 }
 

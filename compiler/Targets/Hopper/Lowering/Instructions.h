@@ -18,6 +18,11 @@ mlir::Value evictFirst(mlir::ImplicitLocOpBuilder &b);
 void startChunkLoad(mlir::ImplicitLocOpBuilder &b, Int shared, Int global, Int blank);
 /// Keeps the barrier's phase from ending until this thread's chunks have landed.
 void holdForChunkLoads(mlir::ImplicitLocOpBuilder &b, Int barrier);
+/// 16 bytes, as four words.
+Registers loadSharedChunk(mlir::ImplicitLocOpBuilder &b, Int address);
+void storeSharedChunk(mlir::ImplicitLocOpBuilder &b, Int address, mlir::ValueRange words);
+/// Four matrices of 8 rows of 16 bytes. Each lane gives the address of one row.
+void storeMatrices(mlir::ImplicitLocOpBuilder &b, Int address, mlir::ValueRange words);
 /// Copies 16 bytes from shared memory.
 void storeChunk(mlir::ImplicitLocOpBuilder &b, Int global, Int shared, Int active);
 

@@ -14,8 +14,8 @@ namespace kiln::hopper {
 void Emitter::lowerOp(Operation *op) {
   TypeSwitch<Operation *>(op)
       .Case<ShareOp, ReadOp, BulkStoreOp, RingOp, FillOp, RelayOp, AcquireOp, ReleaseOp, MailboxOp,
-            SendOp, ReceiveOp, ReplyOp, DrainOp, NextTicketOp, OwnRowsOp, BarrierOp, TakeTurnOp,
-            PassTurnOp, MmaOp, AwaitOp>([&](auto typed) { lower(*this, typed); })
+            SendOp, ReceiveOp, RecallOp, ReplyOp, DrainOp, NextTicketOp, OwnRowsOp, BarrierOp,
+            TakeTurnOp, PassTurnOp, MmaOp, AwaitOp>([&](auto typed) { lower(*this, typed); })
       .Case([&](tile::StoreOp store) {
         FreshThread thread(*this);
         lanes::lower(*this, store);

@@ -57,8 +57,10 @@ void lowerProducer(Emitter &e, RoleOp role) {
   // A relay works out its addresses once, and not between its waits and its loads.
   llvm::SaveAndRestore lane(e.lane, holds<RelayOp>(role) ? freshLane(e.b) : e.lane);
   e.lowerBlock(*role.getBody());
-  if (llvm::any_of(collect<FillOp>(role), isStreamedGather))
+  if (llvm::any_of(collect<FillOp>(role), isStreamedGather)) {
+    e.b.getBlock()->walk(keepRolled); // A gather needs all of a producer's registers.
     awaitChunkLoads(e.b);
+  }
 }
 
 void prefetchTensorMaps(Emitter &e) {

@@ -4,8 +4,6 @@
 
 #include "compiler/Targets/Hopper/Lowering/Emitter.h"
 
-#include <numeric>
-
 using namespace mlir;
 using namespace kiln::pipe;
 
@@ -39,13 +37,13 @@ private:
   Int first, width;
 };
 
-/// Where each row of an access starts, with zero for a row outside the view. Each lane knows one
-/// of every 32.
+/// Where each row of an access starts, which is negative for a row outside the view. Each lane
+/// knows one of every 32.
 class Rows {
 public:
   Rows(Emitter &e, const tile::Access &access, int count) : e(e), count(count) {
     for (Place row : locate(e, access, acrossLanes(e.b.getContext(), count)))
-      starts.push_back(row.inside.select(row.address, 0));
+      starts.push_back(row.inside.select(row.address, -kChunkBytes));
   }
 
   /// Calls `body` in a loop, with the first of `step` rows. Within it, `startOf` knows those.
@@ -64,6 +62,15 @@ public:
   }
 
   Int startOf(Int row) const { return {e.b, readLane(e.b, starts.front(), row)}; }
+
+  /// Outside `forEach`: those of one of the first 32 rows, and of every 32nd after it.
+  SmallVector<Int> startsOf(Int row) const {
+    return llvm::map_to_vector(starts,
+                               [&](Value known) { return Int(e.b, readLane(e.b, known, row)); });
+  }
+
+  /// The sign takes half the comparisons that a whole address would.
+  Int isOutside(Int start) const { return Int(e.b, unpack(e.b, start, e.b.getI32Type())[1]) < 0; }
 
 private:
   Emitter &e;
@@ -85,7 +92,7 @@ void copyStubsIn(Emitter &e, Type element, Rows rows, const Columns &columns, Sh
     e.machine.syncWarp();
     rows.forEach(1, [&](Int row) {
       Int start = rows.startOf(row), column = stub + e.lane;
-      emitIf(e, (e.lane < count) & !start.equals(0), [&] {
+      emitIf(e, (e.lane < count) & !rows.isOutside(start), [&] {
         Value loaded = e.machine.load(element, columns.addressOf(start, column), Int(e.b, 1, 1));
         storeShared(e.b, loaded, address + buffer.offsetOf(row, column));
       });
@@ -96,25 +103,39 @@ void copyStubsIn(Emitter &e, Type element, Rows rows, const Columns &columns, Sh
 }
 
 /// In a panel of 128 bytes eight lanes share a row, so the warp reads four cache lines at a time.
-void startChunksIn(Emitter &e, const tile::Access &from, RankedTensorType tile, Int address) {
+/// Beside the workers' dots a shuffle takes long to come back, so each step first asks for all its
+/// rows. It takes them from every 32, since those places differ by constants.
+void startChunksIn(Emitter &e, const tile::Access &from, RankedTensorType tile, Int address,
+                   function_ref<void()> awaitRoom) {
+  constexpr int kLeastStep = 8; // The swizzle repeats after so many rows.
   SharedFormat buffer(tile);
   Columns columns(e, from, buffer);
   int lanesInRow = buffer.panelRowBytes / kChunkBytes, rowsAtOnce = kWarpThreads / lanesInRow;
-  int step = std::max(std::gcd(buffer.rows, 16), rowsAtOnce); // The swizzle repeats after 8 rows.
+  int step = std::max(kLeastStep, rowsAtOnce);
   Int ownRow = e.lane / lanesInRow, ownColumn = e.lane % lanesInRow * columns.perChunk();
-
   Rows rows(e, from, buffer.rows);
-  rows.forEach(step, [&](Int first) {
-    for (int down = 0; down < step; down += rowsAtOnce) {
-      Int row = ownRow + down, start = rows.startOf(first + row);
-      Int source = columns.addressOf(start, ownColumn);
+
+  auto copy = [&](Int start, Int target) {
+    Int source = columns.addressOf(start, ownColumn);
+    for (int panel = 0; panel < buffer.columns; panel += buffer.panelColumns())
+      startChunkLoad(e.b, target + buffer.offsetOfColumn(panel),
+                     source + panel * buffer.elementBytes,
+                     rows.isOutside(start) | !columns.hasChunkAt(ownColumn + panel));
+  };
+  awaitRoom();
+  emitLoop(e, e.constant(std::min(buffer.rows, kWarpThreads)), step, [&](Int first) {
+    SmallVector<std::pair<Int, SmallVector<Int>>> asked;
+    for (int down = 0; down < step; down += rowsAtOnce)
+      asked.emplace_back(ownRow + down, rows.startsOf(first + ownRow + down));
+    e.machine.syncWarp(); // ptxas moves no shuffle past this.
+    for (const auto &[row, starts] : asked) {
       Int target = address + first * buffer.panelRowBytes + buffer.offsetOf(row, ownColumn);
-      emitIf(e, buffer.rows % step == 0 ? Int(e.b, 1, 1) : first + row < buffer.rows, [&] {
-        for (int panel = 0; panel < buffer.columns; panel += buffer.panelColumns())
-          startChunkLoad(e.b, target + buffer.offsetOfColumn(panel),
-                         source + panel * buffer.elementBytes,
-                         start.equals(0) | !columns.hasChunkAt(ownColumn + panel));
-      });
+      for (auto [turn, start] : llvm::enumerate(starts)) {
+        int down = static_cast<int>(turn) * kWarpThreads;
+        bool isWhole = down + kWarpThreads <= buffer.rows;
+        emitIf(e, isWhole ? Int(e.b, 1, 1) : first + row + down < buffer.rows,
+               [&] { copy(start, target + down * buffer.panelRowBytes); });
+      }
     }
   });
   copyStubsIn(e, tile.getElementType(), rows, columns, buffer, address);
@@ -123,14 +144,14 @@ void startChunksIn(Emitter &e, const tile::Access &from, RankedTensorType tile, 
 } // namespace
 
 void copyRowsIn(Emitter &e, const tile::Access &from, RankedTensorType tile, Int address) {
-  startChunksIn(e, from, tile, address);
+  startChunksIn(e, from, tile, address, [] {});
   awaitChunkLoads(e.b);
   fenceAsyncProxy(e.b);
 }
 
 void startRowsIn(Emitter &e, const tile::Access &from, RankedTensorType tile, Int address,
-                 Int barrier) {
-  startChunksIn(e, from, tile, address);
+                 Int barrier, function_ref<void()> awaitRoom) {
+  startChunksIn(e, from, tile, address, awaitRoom);
   holdForChunkLoads(e.b, barrier);
 }
 
@@ -147,7 +168,7 @@ void copyElementsIn(Emitter &e, const tile::Access &from, RankedTensorType tile,
       for (int row = 0; row < kRowsAtOnce; ++row) {
         Int start = rows.startOf(first + row);
         elements.push_back(e.machine.load(from.type().getElementType(), start + offset.address,
-                                          offset.inside & !start.equals(0)));
+                                          offset.inside & !rows.isOutside(start)));
       }
       emitIf(e, isBelow(e, column, buffer.columns), [&] {
         for (auto [row, element] : llvm::enumerate(elements)) {

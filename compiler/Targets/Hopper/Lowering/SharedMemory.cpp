@@ -25,13 +25,6 @@ static SmallVector<Int> addressesOf(Emitter &e, RankedTensorType tile, SharedFor
   return addresses;
 }
 
-/// Four matrices of 8 rows of 16 bytes. Each lane gives the address of one row.
-static void storeMatrices(Emitter &e, Int address, ValueRange words) {
-  NVVM::StMatrixOp::create(e.b, sharedPointer(e.b, address), words, NVVM::MMALayout::row,
-                           NVVM::LdStMatrixShapeAttr::get(e.b.getContext(), 8, 8),
-                           NVVM::LdStMatrixEltType::B16);
-}
-
 /// A thread's four bytes of an operand are two pairs, eight columns apart.
 static void storeStripOfBytes(Emitter &e, Value tile, int strip, llvm::iota_range<int> columns,
                               SharedFormat buffer, Int address, Int row) {
@@ -50,60 +43,9 @@ void storeStrip(Emitter &e, Value tile, int strip, llvm::iota_range<int> columns
   Int own = buffer.offsetOf(row + e.lane % kWarpRows, e.lane / kWarpRows * 8 + skip);
   for (int column = 0; column < std::ssize(columns); column += mmaDepth(tile::typeOf(tile))) {
     int offset = buffer.offsetOfColumn(column), inPanel = offset % buffer.panelBytes();
-    storeMatrices(e, address + (own ^ inPanel) + (offset - inPanel),
+    storeMatrices(e.b, address + (own ^ inPanel) + (offset - inPanel),
                   operandAt(e, tile, strip, *columns.begin() + column));
   }
-}
-
-/// ldmatrix transposes pairs of bytes. Of 16 rows and 16 columns, lane `4 * g + t` then holds
-///
-///     word 0    rows 2t and 2t + 1        each of columns 2g and 2g + 1
-///     word 1    rows 2t + 8 and 2t + 9    the same
-///
-/// so the even bytes are four rows of one column, and the odd bytes those of the next. They are the
-/// four that the same lane holds of a left operand. Half of the lanes store their odd column first,
-/// or stmatrix would find every row in the same half of the banks.
-void transposeBytes(Emitter &e, RingOp ring, Int from, Int to, int part) {
-  constexpr int kEven = 0x6420, kOdd = 0x7531, kLoadsAhead = 3;
-  SharedFormat source(tileOf(ring.getStaging())), target(tileOf(ring));
-  Int first = (e.lane < 16).select(e.constant(kEven), kOdd), second = first ^ (kEven ^ kOdd);
-  Int ownColumn = e.lane % 8 * 2 + ((e.lane / 8 ^ e.lane / 4) & 1);
-
-  // Each step moves 32 rows of one chunk. Loads run ahead, since dots keep shared memory busy.
-  SmallVector<std::pair<int, int>> steps;
-  for (int column = part * kChunkBytes; column < source.columns;
-       column += kRelayParts * kChunkBytes)
-    for (int row = 0; row < source.rows; row += kWarpThreads)
-      steps.emplace_back(row, column);
-  Int loadFrom = from + source.offsetOf(e.lane, e.constant(0));
-  Int storeTo = to + target.offsetOf(ownColumn, e.lane & 16);
-  SmallVector<Registers> loaded;
-  for (auto [index, step] : llvm::enumerate(steps)) {
-    for (auto [row, column] :
-         ArrayRef(steps).take_front(index + kLoadsAhead).drop_front(loaded.size()))
-      loaded.push_back(loadMatrices(e.b, source.moved(loadFrom, row, column), /*transposed=*/true));
-    ValueRange upper = ValueRange(loaded[index]).take_front(2);
-    ValueRange lower = ValueRange(loaded[index]).take_back(2);
-    storeMatrices(e, target.moved(storeTo, step.second, step.first),
-                  {pickBytes(e.b, upper, first), pickBytes(e.b, upper, second),
-                   pickBytes(e.b, lower, first), pickBytes(e.b, lower, second)});
-  }
-  fenceAsyncProxy(e.b);
-}
-
-void writeOnes(Emitter &e, RingOp ring) {
-  SharedFormat slot(tileOf(ring));
-  int first = SharedFormat(tileOf(ring.getStaging())).columns * slot.panelRowBytes;
-  if (first == slot.panelBytes())
-    return;
-  APFloat one(cast<FloatType>(tileOf(ring).getElementType()).getFloatSemantics(), 1);
-  Int ones = e.constant(APInt::getSplat(32, one.bitcastToAPInt()).getSExtValue());
-  Int address = e.sharedAddress(ring.getOffsetAttr()) + e.lane * 4;
-  int64_t bytes = ring.getDepthAttr().getInt() * slot.bytes();
-  for (int64_t panel = 0; panel < bytes; panel += slot.panelBytes())
-    for (int offset = first; offset < slot.panelBytes(); offset += 4 * kWarpThreads)
-      storeShared(e.b, ones, address + (panel + offset));
-  fenceAsyncProxy(e.b);
 }
 
 void lower(Emitter &e, ShareOp op) {

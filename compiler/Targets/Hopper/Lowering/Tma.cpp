@@ -82,25 +82,27 @@ public:
     return !e.machine.anyLane(broken);
   }
 
-  /// Picked rows must be runs.
-  void startLoad(Int address, Int barrier) const {
+  /// Picked rows must be runs. Their corners are all shuffled at once, since beside the workers'
+  /// dots a shuffle takes long to come back.
+  void startLoad(Int address, Int barrier, function_ref<void()> awaitRoom = [] {}) const {
+    SmallVector<SmallVector<Int>> runs;
+    for (int row = 0; !access.picks.empty() && row < format.rows; row += kRunRows) {
+      SmallVector<Int> &first = runs.emplace_back(corner);
+      for (auto [axis, picks] : llvm::zip_equal(access.pickedAxes, access.picks))
+        first[axis] = first[axis] + readLane(e.b, e.registers(picks)[row / kWarpThreads],
+                                             e.constant(row % kWarpThreads));
+    }
+    awaitRoom();
     emitIf(e, elect(e.b), [&] {
       NVVM::MBarrierArriveExpectTxOp::create(e.b, Type(), sharedPointer(e.b, barrier),
                                              e.constant(format.bytes()), NVVM::MemScopeKind::CTA,
                                              /*relaxed=*/false, Value());
-      if (access.picks.empty())
+      if (runs.empty())
         startPanels(corner, address, barrier);
+      for (auto [index, first] : llvm::enumerate(runs))
+        startPanels(first, address + index * kRunRows * format.panelRowBytes, barrier);
     });
     e.machine.syncWarp();
-    for (int row = 0; !access.picks.empty() && row < format.rows; row += kRunRows) {
-      SmallVector<Int> first = corner;
-      for (auto [axis, picks] : llvm::zip_equal(access.pickedAxes, access.picks))
-        first[axis] = first[axis] + readLane(e.b, e.registers(picks)[row / kWarpThreads],
-                                             e.constant(row % kWarpThreads));
-      emitIf(e, elect(e.b),
-             [&] { startPanels(first, address + row * format.panelRowBytes, barrier); });
-      e.machine.syncWarp();
-    }
   }
 
   void prefetch() const {
@@ -171,6 +173,22 @@ private:
   Value tensorMap;
 };
 
+/// Finding the rows takes long, and so is done before `awaitRoom`.
+void gather(Emitter &e, FillOp op, Int address, Int barrier, function_ref<void()> awaitRoom) {
+  auto access = tile::Access::of(op);
+  RankedTensorType tile = tileOf(op.getRing());
+  auto byWarp = [&] {
+    llvm::SaveAndRestore lane(e.lane, freshLane(e.b));
+    startRowsIn(e, access, tile, address, barrier, awaitRoom);
+    arrive(e.b, barrier);
+  };
+  // Rows that are picked once for a ticket are seldom runs.
+  if (!op->getParentOfType<scf::ForOp>())
+    return byWarp();
+  Window from(e, access, SharedFormat(tile));
+  emitIf(e, from.picksRuns(), [&] { from.startLoad(address, barrier, awaitRoom); }, byWarp);
+}
+
 } // namespace
 
 bool isStreamedGather(Operation *op) {
@@ -183,28 +201,27 @@ void prefetch(Emitter &e, FillOp op) {
     Window(e, tile::Access::of(op), SharedFormat(tileOf(op.getRing()))).prefetch();
 }
 
-void fillSlot(Emitter &e, FillOp op, Int address, Int barrier) {
+void fillSlot(Emitter &e, FillOp op, Int address, Int barrier, function_ref<void()> awaitRoom) {
   auto access = tile::Access::of(op);
   RankedTensorType tile = tileOf(op.getRing());
+  if (isStreamedGather(op))
+    return gather(e, op, address, barrier, awaitRoom);
+
+  awaitRoom();
   auto byWarp = [&] {
     llvm::SaveAndRestore lane(e.lane, freshLane(e.b));
-    if (isStreamedGather(op))
-      startRowsIn(e, access, tile, address, barrier);
-    else if (op.getBulk())
+    if (op.getBulk())
       copyRowsIn(e, access, tile, address);
     else
       (tile.getRank() == 2 ? copyElementsIn : copyVectorIn)(e, access, tile, address);
     arrive(e.b, barrier);
   };
-  // Rows that are picked once for a ticket are seldom runs.
-  if (!op.getBulk() || (!access.picks.empty() && !op->getParentOfType<scf::ForOp>()))
+  if (!op.getBulk())
     return byWarp();
 
-  bool slides = access.picks.empty() && !access.bounds.empty() && access.indices.size() < kMostAxes;
+  bool slides = !access.bounds.empty() && access.indices.size() < kMostAxes;
   Window from(e, access, SharedFormat(tile), slides);
   auto byTma = [&] { from.startLoad(address, barrier); };
-  if (!access.picks.empty())
-    return emitIf(e, from.picksRuns(), byTma, byWarp);
   if (access.bounds.empty())
     return byTma();
   emitIf(e, slides ? from.slideToBounds() : from.keepsWithinBounds(e.constant(0)), byTma, byWarp);
