@@ -24,15 +24,17 @@ auto planForward(const Request &request) {
   });
 }
 
-void run(const Request &request) {
+void run(const Request &request, decltype(kiln_plan_run) *action = kiln_plan_run) {
   const auto plan = planForward(request);
   size_t bytes = 0;
   check(kiln_plan_workspace_bytes_of(plan.get(), &request.arguments, &bytes));
   checkEarlierCalls(request.arguments.q->device);
-  Launch(request.arguments.q->device, bytes).run(kiln_plan_run, plan.get(), &request.arguments);
+  Launch(request.arguments.q->device, bytes).run(action, plan.get(), &request.arguments);
 }
 
 void attend(const nb::dict &given) { run(Request(given)); }
+
+void planStep(const nb::dict &given) { run(Request(given), kiln_plan_step); }
 
 /// Whether a new out is just like q, which is the quickest tensor to make.
 bool isOutLikeQ(const Request &request) {
@@ -106,7 +108,10 @@ void defineAttention(nb::module_ &module) {
   module.attr("KEYWORDS") = nb::frozenset(keywords);
   module.attr("MASK_BLOCK") = KILN_MASK_BLOCK;
   module.attr("NARROW_BLOCK") = KILN_NARROW_BLOCK;
+  module.attr("STEP_ROWS") = int{KILN_STEP_ROWS};
+  module.attr("STEP_SPARE_COLUMNS") = int{KILN_STEP_SPARE_COLUMNS};
   module.def("attend", attend);
+  module.def("plan_step", planStep);
   module.def("attend_if_plain", attendIfPlain);
   module.def("describe_kernel", describeKernel);
   module.def("differentiate", differentiate);

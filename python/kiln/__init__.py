@@ -27,6 +27,7 @@ __all__ = [
     "fp8_training",
     "load",
     "merge",
+    "plan_step",
     "quantize",
     "rotary",
     "scaled_dot_product_attention",
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from kiln._attention.call import attention, check
     from kiln._attention.dropout import draw_seed, dropout_mask
     from kiln._attention.options import Options
+    from kiln._attention.step import plan_step
     from kiln._kernel import Kernel, load
     from kiln._merge import merge
     from kiln._mods.expand import TraceError
@@ -60,6 +62,7 @@ else:
         "merge": "kiln._merge",
         **dict.fromkeys(["Gradients", "attention_backward"], "kiln._attention.backward"),
         "Options": "kiln._attention.options",
+        "plan_step": "kiln._attention.step",
         "TraceError": "kiln._mods.expand",
         "scaled_dot_product_attention": "kiln.sdpa",
         "tune": "kiln._tune",

@@ -85,6 +85,13 @@ kiln_status kiln_plan_run(const kiln_plan *plan, const kiln_plan_arguments *argu
   });
 }
 
+kiln_status kiln_plan_step(const kiln_plan *plan, const kiln_plan_arguments *arguments,
+                           const kiln_launch_options *options) {
+  return guard([&] {
+    nonNull(plan, "plan")->planStep(whole(arguments, "arguments"), launchOptions(options));
+  });
+}
+
 // ---- Backward
 
 kiln_status kiln_backward_plan_for(const kiln_backward_options *options,

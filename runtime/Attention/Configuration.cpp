@@ -40,6 +40,14 @@ const Option *Configuration::firstWith(Trait trait) const {
   return first;
 }
 
+bool Configuration::treatsPastAlike() const {
+  const auto isByHead = [](Descaling each) { return each <= Descaling::PerHead; };
+  for (size_t row = 0; row < kOptions.size(); ++row)
+    if (hooked[row] && (kOptions[row].traits & kAlike) == 0)
+      return false;
+  return std::ranges::all_of(descaling, isByHead);
+}
+
 Configuration Configuration::multiplying() const {
   Configuration inner = *this;
   if (!narrows)

@@ -33,6 +33,9 @@ struct Configuration {
   /// Whether centring the keys shifts the lse, since the kernels do not restore the scores.
   bool shiftsLse() const { return narrows && !restoresShift; }
 
+  /// Whether queries of any sequences, on the same pages, would make the same of their past keys.
+  bool treatsPastAlike() const;
+
   /// That of the kernels which multiply. Under `precision` they take the copies in fp8.
   Configuration multiplying() const;
 
@@ -55,6 +58,7 @@ struct Configuration {
   kiln_block_mask_kind blockMask;
   bool strided, foldsHeads, fewRows, isScalePositive, modsGather, hasStatistics, hasRemainder;
   bool hasRoughWeights;
+  bool sharesPrefixes, routesPrompts;
   bool narrows;           ///< Under `precision`.
   bool areResultsStrided; ///< Then these alone decide `strided` for the kernels that multiply.
   bool restoresShift;     ///< Those give the scores back what centring the keys took from them.

@@ -39,10 +39,10 @@ inline constexpr std::array kOptions{
     // Where the queries are.
     KILN_ARGUMENT(cu_seqlens_q, KILN_WHEN(query_layout, KILN_LAYOUT_PACKED), Form::Bounds)
         .hook("query_layout", "Packed", "offsets")
-        .is(kRagged),
+        .is(kRagged | kAlike),
     KILN_ARGUMENT(seqused_q, KILN_HAS(seqused_q), Form::PerSequence)
         .hook("query_lengths", "Lengths", "lengths")
-        .is(kRagged),
+        .is(kRagged | kAlike),
     KILN_VALUE(min_seqlen_q).hook("query_lengths", "LongerThan", "least").is(kRagged),
 
     // Where the keys are.
@@ -51,23 +51,24 @@ inline constexpr std::array kOptions{
         .is(kRagged),
     KILN_ARGUMENT(block_table, KILN_WHEN(key_layout, KILN_LAYOUT_BLOCK_TABLE), Form::Table)
         .hook("key_layout", "BlockTable", "table")
-        .is(kRagged | kOfCache | kServing),
+        .is(kRagged | kOfCache | kServing | kAlike),
     KILN_ARGUMENT(page_indptr, KILN_WHEN(key_layout, KILN_LAYOUT_PAGE_LIST), Form::Bounds)
         .hook("key_layout", "PageList", "offsets")
-        .is(kRagged | kOfCache | kServing),
+        .is(kRagged | kOfCache | kServing | kAlike),
     KILN_ARGUMENT(page_indices, KILN_WHEN(key_layout, KILN_LAYOUT_PAGE_LIST), Form::List)
         .fills("key_layout", "pages"),
     KILN_ARGUMENT(last_page_len, KILN_HAS(last_page_len), Form::PerSequence)
-        .hook("key_lengths", "LastPage", "last_page"),
+        .hook("key_lengths", "LastPage", "last_page")
+        .is(kAlike),
     KILN_ARGUMENT(seqused_k, KILN_HAS(seqused_k), Form::PerSequence)
         .hook("key_lengths", "Lengths", "lengths")
-        .is(kRagged | kOfCache),
+        .is(kRagged | kOfCache | kAlike),
     KILN_ARGUMENT(cache_leftpad, KILN_HAS(cache_leftpad), Form::PerSequence)
         .hook("key_lengths", "Padding", "padding")
         .is(kRagged | kOfCache | kServing),
     KILN_ARGUMENT(cache_batch_idx, KILN_HAS(cache_batch_idx), Form::PerSequence)
         .hook("key_lengths", "Slabs", "slabs")
-        .is(kRagged | kOfCache | kServing),
+        .is(kRagged | kOfCache | kServing | kAlike),
 
     // Their positions.
     KILN_VALUE(top_left).hook("place", "top_left"),
@@ -77,7 +78,7 @@ inline constexpr std::array kOptions{
     KILN_ARGUMENT(key_offset, KILN_HAS(offsets)).fills("place", "key_offset"),
 
     // Which keys a query sees.
-    KILN_VALUE(causal).hook("visible", "causal"),
+    KILN_VALUE(causal).hook("visible", "causal").is(kAlike),
     KILN_VALUE(cp_world_size)
         .hook("visible", "CausalOverShards", "shards")
         .is(kRefines | kRagged | kServing),
@@ -98,7 +99,7 @@ inline constexpr std::array kOptions{
     KILN_VALUE(chunk).hook("visible", "Chunks", "chunk").is(kMoves),
     KILN_ARGUMENT(tree_mask, KILN_HAS(tree_mask), Form::Tree)
         .hook("visible", "TreeMask", "tree")
-        .is(kRagged),
+        .is(kRagged | kAlike),
     KILN_ARGUMENT(mask, maskIn<KILN_MASK_BOOL, KILN_MASK_FLAT_BOOL>(), Form::Mask)
         .hook("visible", "BoolMask", "mask"),
     KILN_ARGUMENT(mask_bits, maskIn<KILN_MASK_BITS, KILN_MASK_FLAT_BITS>(), Form::Bits)
@@ -113,14 +114,14 @@ inline constexpr std::array kOptions{
     KILN_ARGUMENT(qv, KILN_HAS(qv), Form::Outs)
         .hook("qv", "ValueQueries", "queries")
         .is(kOfCache | kServing),
-    KILN_VALUE(softcap).hook("score", "Softcap", "cap").is(kAbsolute),
+    KILN_VALUE(softcap).hook("score", "Softcap", "cap").is(kAbsolute | kAlike),
     KILN_ARGUMENT(alibi_slopes, KILN_HAS(alibi_slopes), Form::Slopes)
         .hook("score", "Alibi", "slopes"),
     KILN_ARGUMENT(bias, {KILN_TEST(bias_dtype, != kiln_dtype{})}, Form::Scores)
         .hook("score", "Bias", "bias"),
     KILN_ARGUMENT(sinks, KILN_HAS(sinks), Form::PerHead)
         .hook("sinks", "Sinks", "logits")
-        .is(kAbsolute),
+        .is(kAbsolute | kAlike),
     KILN_VALUE(dropout).hook("dropout", "Dropout", "rate"),
     KILN_ARGUMENT(dropout_seed, {KILN_TEST(dropout, > 0)}, Form::Seed).fills("dropout", "seed"),
 
@@ -149,12 +150,14 @@ inline constexpr std::array kOptions{
     KILN_VALUE(out_dtype),
     KILN_ARGUMENT(out_scale, KILN_HAS(out_scale), Form::Number)
         .hook("finish", "Scaled", "scale")
-        .is(kServing),
+        .is(kServing | kAlike),
 
     // What guides the planner.
     Option{"pack_gqa", KILN_CHOICE_FOLD_HEADS, KILN_WHEN(fold_heads, true)},
     Option{"split", KILN_CHOICE_SPLITS, KILN_WHEN(splits, KILN_SPLITS_BALANCED)},
     Option{"block_mask", KILN_CHOICE_BLOCK_MASK, KILN_WHEN(block_mask, KILN_BLOCK_MASK_BUILT)},
+    Option{"share_prefixes", KILN_CHOICE_SHARE_PREFIXES, KILN_WHEN(share_prefixes, true)},
+    KILN_ARGUMENT(step),
     KILN_VALUE(split_keys),
     KILN_VALUE(batch_invariant),
     KILN_VALUE(max_seqlen_q),

@@ -1,6 +1,8 @@
 #include "runtime/Attention/Migration.h"
 
 #include "runtime/Attention/Plans/Converter.h"
+#include "runtime/Attention/Plans/Decoder.h"
+#include "runtime/Attention/Plans/Forward.h"
 #include "runtime/Attention/Plans/Splitter.h"
 
 namespace kiln::attention {
@@ -53,6 +55,31 @@ void addCentring(std::vector<Module> &all) {
   }
 }
 
+/// Few rows on split keys have a kernel of their own.
+void addDecoders(std::vector<Module> &all, const Module &forward) {
+  const nlohmann::json &constants = forward.constants;
+  if (constants.value("splits", "Whole") == "Whole" || !constants.value("FEW_ROWS", false) ||
+      constants.value("INVARIANT", false) || constants.value("STRIDED", false) ||
+      constants.value("qv", "None") != "None" || constants.at("T") == "f32")
+    return;
+  const int width =
+      std::max(constants.at("HEAD_DIM").get<int>(), constants.at("VALUE_DIM").get<int>());
+  for (const int rows : Decoder::heightsFor(width))
+    for (const bool shares : {false, constants.value("PAGE_SIZE", 0) > 0})
+      std::ranges::copy(Decoder::modules(forward, rows, shares), std::back_inserter(all));
+}
+
+/// Invariant plans give prompts a kernel of their own.
+void addRoutes(std::vector<Module> &all, const Module &forward) {
+  const nlohmann::json &constants = forward.constants;
+  if (!constants.value("INVARIANT", false) || constants.value("qv", "None") != "None")
+    return;
+  const std::vector<Module> both = ForwardPlan::repliesAndPrompts(forward);
+  all.insert(all.end(), both.begin(), both.end());
+  if (constants.value("splits", "Whole") != "Whole")
+    all.push_back(Splitter::modules(KILN_SPLITS_INVARIANT, both.front().constants).front());
+}
+
 } // namespace
 
 std::vector<Module> successorsOf(Module recorded) {
@@ -67,6 +94,11 @@ std::vector<Module> successorsOf(Module recorded) {
     addRemainders(all);
   if (constants["q_descale"] == "PerWideBlock" && constants.value("PAGE_SIZE", 0) == 0)
     addCentring(all);
+  for (const Module &module : std::vector(all))
+    if (module.name == "attention_forward") {
+      addDecoders(all, module);
+      addRoutes(all, module);
+    }
   for (const Module &module : std::vector(all))
     if (module.name == "attention_forward" && module.constants["T"] == "e4m3" &&
         !module.constants.contains("shift"))

@@ -84,6 +84,7 @@ enum Trait : uint8_t {
   kMoves = 8,     ///< Kernels do arithmetic on positions, which then need room on both sides.
   kAbsolute = 16, ///< It would notice if all of a row's scores were shifted.
   kRefines = 32,  ///< Its hook takes the place of the one before it.
+  kAlike = 64,    ///< It does the same to every key that comes before a sequence's queries.
 };
 
 struct Option {

@@ -1,6 +1,7 @@
 #include "runtime/Attention/Planner.h"
 
 #include "runtime/Attention/Inference.h"
+#include "runtime/Attention/Plans/Decoder.h"
 #include "runtime/Attention/Plans/Narrower.h"
 #include "runtime/Attention/Run/Limits.h"
 #include "runtime/Support/Dtype.h"
@@ -15,10 +16,9 @@ constexpr int64_t kManyQueries = 2 * kTileRows;
 /// Dense keys up to this length are not split unasked, so that most programs compile two kernels.
 constexpr int64_t kLongKeys = 4096;
 constexpr int kLatentWidth = 512;
-/// attention_decode holds all of a tile in one warp, so it is for few rows, and not the widest.
-constexpr std::array kDecodeRows{8, 16};
-constexpr int kMostDecodeColumns = 2048;
-constexpr int kWidestDecode = 256;
+/// Looking for shared prefixes takes as long as reading about 3% of this.
+constexpr double kBytesWorthALook = 600e6;
+constexpr int64_t kManySequences = 4;
 
 /// Makes the choices that change only a call's speed and rounding.
 class Chooser {
@@ -26,9 +26,12 @@ public:
   Chooser(Values &values, const Arguments &arguments)
       : values(values), q(*arguments.q), k(*arguments.k), v(*arguments.v),
         isPacked(values.query_layout == KILN_LAYOUT_PACKED),
-        group(headsOf(q) / std::max<int64_t>(headsOf(k), 1)), queries(tokensOf(q)) {
-    if (const kiln_tensor *offsets = arguments.cu_seqlens_q; offsets && offsets->rank == 1)
-      queries = divideUp(queries, std::max<int64_t>(offsets->shape[0] - 1, 1));
+        group(headsOf(q) / std::max<int64_t>(headsOf(k), 1)), queries(tokensOf(q)),
+        sequences(q.shape[0]) {
+    if (const kiln_tensor *offsets = arguments.cu_seqlens_q; offsets && offsets->rank == 1) {
+      sequences = std::max<int64_t>(offsets->shape[0] - 1, 1);
+      queries = divideUp(queries, sequences);
+    }
   }
 
   /// If v is the start of k, as MLA has it, then that part is read only once, as `qv` has it.
@@ -64,13 +67,26 @@ public:
     const int width = tileWidth(std::max(values.head_dim, values.value_dim));
     if (values.splits != KILN_SPLITS_BALANCED || !values.few_rows || values.batch_invariant ||
         (group > 1 && !values.fold_heads) || values.strided || values.has_qv || values.precision ||
-        values.dtype == KILN_DTYPE_F32 || width > kWidestDecode || values.head_dim % chunk != 0 ||
+        values.dtype == KILN_DTYPE_F32 || values.head_dim % chunk != 0 ||
         values.value_dim % chunk != 0)
       return 0;
-    for (const int rows : kDecodeRows)
-      if (mostQueries() <= rows / std::max(group, 1L) && rows * width <= kMostDecodeColumns)
+    for (const int rows : Decoder::heightsFor(width))
+      if (mostQueries() <= rows / std::max(group, 1L))
         return rows;
     return 0;
+  }
+
+  void chooseSharing(const Arguments &arguments) const {
+    const kiln_tensor *ids = arguments.block_table ? arguments.block_table : arguments.page_indices;
+    auto pages = static_cast<double>(ids ? 1 : k.shape[0]);
+    for (int axis = 0; ids && axis < std::min(ids->rank, 2); ++axis)
+      pages *= static_cast<double>(ids->shape[axis]);
+    const double bytes = pages * static_cast<double>(tokensOf(k)) *
+                         static_cast<double>(headsOf(k)) *
+                         (values.head_dim + 0.0 + values.value_dim) * (isFp8(k.dtype) ? 1 : 2);
+    values.share_prefixes |=
+        may(KILN_CHOICE_SHARE_PREFIXES) &&
+        (arguments.step || (sequences >= kManySequences && bytes > kBytesWorthALook));
   }
 
 private:
@@ -126,6 +142,7 @@ private:
   bool isPacked;
   int64_t group;   ///< Heads that share their keys.
   int64_t queries; ///< In a sequence; if packed, their mean.
+  int64_t sequences;
 };
 
 Options plan(Values values, const Arguments &arguments, bool areResultsStrided) {
@@ -134,6 +151,7 @@ Options plan(Values values, const Arguments &arguments, bool areResultsStrided) 
   const Chooser chooser(values, arguments);
   const bool isLatent = chooser.chooseLatent();
   chooser.chooseTiles();
+  chooser.chooseSharing(arguments);
   return Options(values, {.isLatent = isLatent,
                           .hasPlainResults = !areResultsStrided,
                           .decodeRows = chooser.chooseDecodeRows()});

@@ -82,6 +82,31 @@ def test_only_the_keys_in_a_window_count(device, pieces):
     assert pieces(1)[0] > 1
 
 
+@pytest.mark.parametrize("queries", [1, 2], ids=["8 rows", "16 rows"])
+def test_few_rows_take_one_kernel_however_many_the_sequences(device, queries, monkeypatch):
+    lengths = [3000, *((37 * i) % 300 for i in range(220)), 900]
+    inputs, layout = paged_call(device, queries, lengths, heads=(7, 1), head_dim=32)
+    assert kiln.cache.entry_for(*inputs, **layout).name.startswith("attention_decode")
+    dirty_workspaces(monkeypatch)
+    check_attention(*inputs, **layout)
+
+
+def test_a_wrong_hint_of_the_queries_costs_only_speed(device):
+    queries, lengths = [1, 70, 0, 2], [2000, 300, 50, 1100]
+    (_, k, v), layout = paged_call(device, 1, lengths)
+    q = normal(sum(queries) + 25, 4, 64, device=device)
+    packing = offsets(queries, device, start=12)
+    check_attention(q, k, v, cu_seqlens_q=packing, max_seqlen_q=1, **layout)
+
+
+def test_queries_beyond_float16_on_an_fp8_cache(device):
+    (q, k, v), layout = paged_call(device, 1, [700, 90], dtype=torch.bfloat16)
+    k, v = k.to(E4M3), v.to(E4M3)
+    plain = kiln.attention(q, k, v, scale=0.125, **layout)
+    for gain in (2.0**40, 2.0**-40):
+        assert_same_bits(kiln.attention(q * gain, k, v, scale=0.125 / gain, **layout), plain)
+
+
 def test_prefill_and_decode_in_one_batch(device, mode, pieces):
     queries, lengths = [1, 300, 0, 2, 1, 70], [3000, 300, 50, 1100, 1, 500]
     (_, k, v), layout = paged_call(device, 1, lengths)
@@ -135,6 +160,21 @@ def test_a_requests_bits_depend_on_neither_batch_nor_pages(device, head_dim):
         packing = offsets(queries, device)
         outs, lses = kiln.attention(crowd, *caches, cu_seqlens_q=packing, **layout, **options)
         assert_same_bits((outs[place], lses[:, place]), (out[0, 0], lse[0, :, 0]))
+
+
+def test_nor_do_a_prompts(device):
+    q, k, v = draw(device, 300, 700, batch=1, head_dim=128)
+    options = {"causal": True, "batch_invariant": True}
+    out = kiln.attention(q, k, v, **options)
+
+    queries, lengths = [1, 300, 256, 257], [500, 700, 300, 600]
+    crowd = normal(sum(queries), *q.shape[2:], device=device)
+    crowd[1:301] = q[0]
+    for page_size in 1, 256:
+        caches, layout = in_pages([torch.cat([x] * 4) for x in (k, v)], lengths, page_size)
+        layout["cu_seqlens_q"] = offsets(queries, device)
+        outs, _ = check_attention(crowd, *caches, **layout, **options)
+        assert_same_bits(outs[1:301], out[0])
 
 
 @pytest.mark.parametrize(("kind", "queries"), [(E4M3, 1), (E5M2, 3), (E4M3, 150)])

@@ -12,14 +12,17 @@ WITHOUT_FP8 = "sm_80", "gfx90a"
 
 PLAIN = {"query_layout": "Dense", "key_layout": "Dense", "visible": ["causal"], "score": []}
 FP8 = {"T": "e4m3"} | dict.fromkeys(["q_descale", "k_descale", "v_descale"], "PerWideBlock")
-DECODE = {"query_layout": "Packed", "key_layout": "BlockTable", "key_lengths": ["Lengths"]}
-DECODE |= {"PAGE_SIZE": 16, "splits": "Splits", "FEW_ROWS": True, "FOLD_HEADS": True}
+PAGED = {"query_layout": "Packed", "key_layout": "BlockTable", "key_lengths": ["Lengths"]}
+PAGED |= {"PAGE_SIZE": 16}
+SPLIT = PAGED | {"splits": "Splits", "FEW_ROWS": True, "FOLD_HEADS": True}
 
 WITH_DOTS = {
     "forward": ("attention_forward", {}),
     "backward for queries": ("attention_backward_queries", {}),
     "backward for keys": ("attention_backward_keys", {}),
-    "decode": ("attention_forward", DECODE),
+    "split keys": ("attention_forward", SPLIT),
+    "decode": ("attention_decode", PAGED),
+    "prefix": ("attention_prefix", PAGED),
     "fp8 forward": ("attention_forward", FP8),
     "fp8 backward for queries": ("attention_backward_queries", FP8),
     "fp8 backward for keys": ("attention_backward_keys", FP8 | {"VALUE_GRADIENT": False}),
@@ -29,6 +32,7 @@ OTHERS = {
     "totals": ("attention_backward_totals", {"HEAD_DIM": 128}),
     "sinks": ("attention_backward_sinks", {}),
     "split": ("attention_split", {}),
+    "step": ("attention_step", PAGED),
     "merge of splits": ("attention_merge", {}),
     "merge": ("merge", {}),
     "append": ("append", {}),

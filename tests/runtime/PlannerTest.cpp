@@ -53,7 +53,8 @@ public:
           std::pair(KILN_CHOICE_FEW_ROWS, planned.compiled.fewRows),
           std::pair(KILN_CHOICE_BLOCK_MASK, planned.compiled.blockMask == KILN_BLOCK_MASK_BUILT),
           std::pair(KILN_CHOICE_LATENT, planned.isLatent),
-          std::pair(KILN_CHOICE_WITHOUT_LSE, planned.compiled.hasRoughWeights)})
+          std::pair(KILN_CHOICE_WITHOUT_LSE, planned.compiled.hasRoughWeights),
+          std::pair(KILN_CHOICE_SHARE_PREFIXES, planned.compiled.sharesPrefixes)})
       flags |= isChosen ? flag : 0;
     return flags;
   }
@@ -72,6 +73,11 @@ void gathers(Call &call) { call.options.mask_mod = "", call.options.mask_gathers
 void isInvariant(Call &call) { call.options.batch_invariant = true; }
 void narrows(Call &call) { call.options.precision = KILN_DTYPE_E4M3; }
 void lacksLse(Call &call) { call.arguments.lse = nullptr; }
+
+void hasWideTable(Call &call) {
+  call.arguments.block_table = call.tensor({64, 512}, KILN_DTYPE_I32);
+}
+void hasChunks(Call &call) { call.options.chunk = 1024; }
 
 void hasOwnValues(Call &call) { call.arguments.v = call.tensor({1, 64, 1, 512}); }
 void hasLatentValues(Call &call) {
@@ -112,6 +118,12 @@ std::vector<Case> cases() {
       {"the same, with a hint of a prompt", Call(99, 16, 32, 8).packed(64, 36).paged(),
        kFolds | kSplits},
       {"a mixed batch", Call(8192, 16, 32, 8).packed(2).paged(), kFolds | kSplits},
+      {"a step on much memory", Call(64, 16, 32, 8).packed(64).where(hasWideTable),
+       kDecodes | KILN_CHOICE_SHARE_PREFIXES},
+      {"the same, in chunks", Call(64, 16, 32, 8).packed(64).where(hasWideTable).where(hasChunks),
+       kDecodes},
+      {"a planned step", Call(64, 16, 32, 8).packed(64).paged().with(&Arguments::step),
+       kDecodes | KILN_CHOICE_SHARE_PREFIXES},
       {"an invariant prompt", Call(4096, 4096, 32, 8).where(isInvariant), kDecodes},
 
       {"a mask that gathers", Call(256, 256, 4, 2).where(gathers), KILN_CHOICE_BLOCK_MASK},
@@ -135,8 +147,21 @@ TEST(Planner, ChoosesWhatSuitsEachCall) {
     EXPECT_EQ(call.choices(), expected) << what;
 }
 
+TEST(Planner, FewRowsDecodeInOneLaunch) {
+  const auto rowsOf = [](const Call &call) {
+    return planForward(call.options, call.arguments).compiled.decodeRows;
+  };
+  EXPECT_EQ(rowsOf(Call(1, 16, 32, 4).paged()), 8);
+  EXPECT_EQ(rowsOf(Call(3, 16, 32, 8).paged()), 16);
+  EXPECT_EQ(rowsOf(Call(1, 16, 16, 8, 256).paged()), 8);
+  for (const Call &other :
+       {Call(5, 16, 32, 8).paged(), Call(1, 16, 16, 1, 256).paged(), Call(1, 16, 8, 8, 512).paged(),
+        Call(1, 16, 8, 8, 100).paged(), Call(1, 16, 8, 8).paged().where(isInvariant)})
+    EXPECT_EQ(rowsOf(other), 0);
+}
+
 TEST(Planner, SomeCallMissesEachChoiceThatIsSwitchedOff) {
-  for (uint32_t choice = 1; choice <= KILN_CHOICE_WITHOUT_LSE; choice *= 2)
+  for (uint32_t choice = 1; choice <= KILN_CHOICE_SHARE_PREFIXES; choice *= 2)
     EXPECT_TRUE(std::ranges::any_of(cases(), [&](const Case &each) {
       return (each.expected & ~each.call.choices(choice) & choice) != 0;
     })) << choice;

@@ -122,6 +122,10 @@ class Options(TypedDict, total=False):
     """Whether long keys are shared out in pieces. By default, for few queries on a KV cache."""
     split_keys: int | None
     """The fewest keys in a piece. Implies `split`."""
+    share_prefixes: bool | None
+    """Whether decode looks for sequences that start with the same pages. By default, if large."""
+    step: Tensor | None
+    """What `plan_step` found for these lengths and pages."""
     batch_invariant: bool | None
     """Makes a sequence's bits independent of its batch and its pages."""
     max_seqlen_q: int | None

@@ -1,6 +1,6 @@
 #include "runtime/Attention/Plans/Decoder.h"
 
-#include <kiln/kiln.hpp>
+#include "runtime/Attention/Plans/Prefixes.h"
 
 namespace kiln::attention {
 namespace {
@@ -21,12 +21,21 @@ int64_t ticketsAtATime(const Step &decode, kiln_device device) {
 
 } // namespace
 
-Module Decoder::module(const Module &forward, int rows) {
+std::span<const int> Decoder::heightsFor(int width) {
+  static constexpr std::array kHeights{8, 16};
+  return std::span(kHeights).first(width <= 128 ? 2 : width <= 256 ? 1 : 0);
+}
+
+std::vector<Module> Decoder::modules(const Module &forward, int rows, bool sharesPrefixes) {
   Module decode{"attention_decode", forward.constants, forward.sources};
   for (const char *name : {"FEW_ROWS", "FOLD_HEADS", "EXACT_WEIGHTS", "splits", "key_blocks"})
     decode.constants.erase(name);
   decode.constants["ROWS"] = rows;
-  return decode;
+  if (!sharesPrefixes)
+    return {decode};
+  decode.constants["prefixes"] = "Prefixes";
+  const auto [find, attend] = Prefixes::modules(decode.constants);
+  return {decode, find, attend};
 }
 
 Decoder::Decoder(const Step &decode, kiln_device device)
@@ -64,12 +73,9 @@ void Decoder::pass(Operands &operands, const Options &options, const Shape &shap
                 options.split_keys > 0 ? divideUp(options.split_keys, blockK) : crew);
 
   const int64_t cut = shares > 1 ? shares : 0; // One share needs no room, however many the heads.
-  const auto pass = [&](Name name, const Tensor &flat, std::initializer_list<int64_t> extents) {
-    operands.pass(name, {denseTensor(flat.data, flat.dtype, flat.device, extents), flat.name});
-  };
-  pass("arrivals", room.arrivals, {cut, heads});
-  pass("averages", room.averages, {heads, 2 * cut, blockQ, width});
-  pass("summaries", room.summaries, {heads, 2 * cut, blockQ, 2});
+  operands.pass("arrivals", reshaped(room.arrivals, {cut, heads}));
+  operands.pass("averages", reshaped(room.averages, {heads, 2 * cut, blockQ, width}));
+  operands.pass("summaries", reshaped(room.summaries, {heads, 2 * cut, blockQ, 2}));
 }
 
 } // namespace kiln::attention

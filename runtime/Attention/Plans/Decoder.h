@@ -15,8 +15,12 @@ public:
     Tensor arrivals, averages, summaries;
   };
 
-  /// The kernel that takes the place of this forward one, for sequences of about so many rows.
-  static Module module(const Module &forward, int rows);
+  /// The heights that a tile of this width may have, lowest first. One warp holds all of it.
+  static std::span<const int> heightsFor(int width);
+
+  /// The kernel that takes the place of this forward one, for sequences of about so many rows, and
+  /// then any for prefixes.
+  static std::vector<Module> modules(const Module &forward, int rows, bool sharesPrefixes);
 
   Decoder(const Step &decode, kiln_device device);
 

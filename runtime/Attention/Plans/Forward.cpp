@@ -3,11 +3,16 @@
 #include "runtime/Attention/Plans/BlockMask.h"
 #include "runtime/Attention/Plans/Decoder.h"
 #include "runtime/Attention/Plans/Narrower.h"
+#include "runtime/Attention/Plans/Prefixes.h"
 #include "runtime/Attention/Plans/Splitter.h"
 #include "runtime/Attention/Run/Status.h"
 #include "runtime/Devices/Overlap.h"
 
 namespace kiln::attention {
+
+/// An invariant plan cannot choose its tiles by the batch, so each sequence's own queries decide:
+/// with more than this, it goes to a kernel for prompts.
+constexpr int64_t kLongestReply = 256;
 
 static Module attendingModule(const Configuration &given) {
   nlohmann::json constants = given.constants();
@@ -38,11 +43,21 @@ static Module attendingModule(const Configuration &given) {
   return {"attention_forward", constants, given.mods, !isInvariant};
 }
 
+std::vector<Module> ForwardPlan::repliesAndPrompts(const Module &invariant) {
+  Module replies = invariant, prompts = invariant;
+  replies.constants["query_lengths"].push_back("Replies");
+  prompts.constants["query_lengths"].push_back("Prompts");
+  prompts.constants.update({{"FEW_ROWS", false}, {"FOLD_HEADS", false}, {"splits", "Whole"}});
+  return {replies, prompts};
+}
+
 std::vector<Module> ForwardPlan::modules(const Configuration &given) {
   const Configuration multiplying = given.multiplying();
   std::vector modules{attendingModule(multiplying)};
   if (given.decodeRows > 0)
-    return {Decoder::module(modules.front(), given.decodeRows)};
+    return Decoder::modules(modules.front(), given.decodeRows, given.sharesPrefixes);
+  if (given.routesPrompts)
+    modules = repliesAndPrompts(modules.front());
   const auto add = [&](const auto &more) { std::ranges::copy(more, std::back_inserter(modules)); };
   if (given.narrows)
     add(Narrower::modules(given.constants()));
@@ -53,13 +68,19 @@ std::vector<Module> ForwardPlan::modules(const Configuration &given) {
   return modules;
 }
 
+/// Wide values are computed in several.
+static int64_t partsOf(const Step &attend) {
+  return divideUp(attend.constant("VALUE_DIM"), attend.constant("BLOCK_V"));
+}
+
 struct ForwardPlan::Kernels {
   explicit Kernels(const Configuration &given) : Kernels(given, {modules(given), given.device()}) {}
 
   Kernels(const Configuration &given, Loader loader)
       : attend(loader.next()), status(given), blockQ(attend.constant("BLOCK_Q")),
-        parts(divideUp(attend.constant("VALUE_DIM"), attend.constant("BLOCK_V"))),
-        workers(openDevice(given.device()).workers()) {
+        parts(partsOf(attend)), workers(openDevice(given.device()).workers()) {
+    if (given.routesPrompts)
+      prompts.emplace(loader.next());
     if (given.narrows)
       narrower.emplace(loader);
     if (given.blockMask == KILN_BLOCK_MASK_BUILT)
@@ -68,19 +89,23 @@ struct ForwardPlan::Kernels {
       decoder.emplace(attend, given.device());
     else if (given.splits != KILN_SPLITS_NONE)
       splitter.emplace(given, blockQ, loader);
+    if (given.sharesPrefixes)
+      prefixes.emplace(given.device(), loader);
     othersCount = loader.counting() > static_cast<int>(attend.counts());
   }
 
   Step attend;
   Status status;
   int64_t blockQ;
-  int64_t parts; ///< Wide values are computed in several.
+  int64_t parts;
   int64_t workers;
   bool othersCount;
+  std::optional<Step> prompts;
   std::optional<Narrower> narrower;
   std::optional<Step> maskBuilder;
   std::optional<Splitter> splitter;
   std::optional<Decoder> decoder;
+  std::optional<Prefixes> prefixes;
 };
 
 struct ForwardPlan::Layout {
@@ -90,6 +115,7 @@ struct ForwardPlan::Layout {
   Tensor counters;
   std::optional<Splitter::Room> pieces;
   std::optional<Narrowed> narrowed;
+  bool shares = false; ///< Whether the kernels for prefixes run.
 };
 
 ForwardPlan::ForwardPlan(Options given, Lookup lookup)
@@ -115,6 +141,13 @@ ForwardPlan::Layout ForwardPlan::layOut(Operands &operands, const Arguments &arg
                                              shape.querySlabs.extent * shape.queries.extent, heads);
   if (kernels->decoder)
     kernels->decoder->pass(operands, options, shape, kernels->decoder->carve(workspace));
+  if (arguments.step)
+    operands.read("step", takeStep(arguments.step, shape, options.device));
+  if (const auto &prefixes = kernels->prefixes) {
+    Prefixes::Room room = prefixes->carve(workspace, batch);
+    room.table = arguments.step ? operands["step"] : room.table;
+    layout.shares = prefixes->pass(operands, options, shape, room);
+  }
   if (kernels->narrower)
     layout.narrowed.emplace(operands, options, shape, arguments, workspace, Operands::Use::Written);
   provideKeyBlocks(operands, options, shape, arguments, workspace);
@@ -136,6 +169,8 @@ size_t ForwardPlan::workspaceBytes(int64_t batch, int64_t queries, int64_t heads
     splitter->carve(workspace, batch, queries, heads);
   if (kernels->decoder)
     kernels->decoder->carve(workspace);
+  if (kernels->prefixes)
+    kernels->prefixes->carve(workspace, batch);
   return workspace.bytes();
 }
 
@@ -160,14 +195,33 @@ void ForwardPlan::takeResults(Operands &operands, const Shape &shape,
   operands.expectApart([&](const Tensor &written, const Tensor &other) {
     const std::string_view name = other.name;
     return &written == &out && (name == "q" || name == "qv") && kernels->parts == 1 &&
-           coincide(out, other);
+           (!kernels->prompts || partsOf(*kernels->prompts) == 1) && coincide(out, other);
   });
+}
+
+void ForwardPlan::planStep(const Arguments &arguments, const kiln_launch_options &launch) const {
+  Operands operands;
+  Workspace workspace(options.device, launch);
+  const Layout layout = layOut(operands, arguments, workspace);
+  const Tensor &table =
+      operands.write("prefixes.table", takeStep(arguments.step, layout.shape, options.device));
+  operands.expectApart(
+      [](const Tensor &, const Tensor &other) { return std::string_view(other.name) == "step"; });
+  workspace.check();
+
+  Launches launches(layout.counters);
+  if (layout.shares && !operands["q"].empty()) {
+    launches.add(kernels->prefixes->find, operands);
+    launches.enqueue(launch);
+  } else { // Nothing may remain of an earlier step.
+    kernels->attend.launcher().zero(table.data, KILN_STEP_SPARE_COLUMNS, launch);
+  }
 }
 
 void ForwardPlan::run(Operands &operands, const Arguments &arguments,
                       const kiln_launch_options &launch) const {
   Workspace workspace(options.device, launch);
-  const auto [shape, deal, counts, counters, pieces, narrowed] =
+  const auto [shape, deal, counts, counters, pieces, narrowed, shares] =
       layOut(operands, arguments, workspace);
   takeResults(operands, shape, arguments);
   workspace.check(pieces ? "; kiln_plan_workspace_bytes_for gives the size for the largest batch"
@@ -183,6 +237,18 @@ void ForwardPlan::run(Operands &operands, const Arguments &arguments,
   }
   if (kernels->maskBuilder)
     launches.add(*kernels->maskBuilder, operands, hasWork);
+  if (kernels->prompts) {
+    operands.pass("query_lengths.longest_reply", kLongestReply);
+    if (const Tensor &q = operands["q"]; q.shape[kToken] > kLongestReply) {
+      const Step &prompts = *kernels->prompts;
+      checkTickets(q, {deal.layout, deal.batch, prompts.constant("BLOCK_Q"), 1, partsOf(prompts)});
+      launches.add(prompts, operands, hasWork);
+    }
+  }
+  if (shares && !arguments.step)
+    launches.add(kernels->prefixes->find, operands, hasWork);
+  if (shares)
+    launches.add(kernels->prefixes->attend, operands, hasWork);
   if (pieces)
     kernels->splitter->addAround(kernels->attend, launches, operands, options, deal, *pieces);
   else if (counts)

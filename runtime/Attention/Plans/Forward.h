@@ -14,12 +14,17 @@ public:
 
   /// All that such a plan loads. The first is the one that attends.
   static std::vector<Module> modules(const Configuration &configuration);
+  /// The two that share the work of a kernel for invariant plans.
+  static std::vector<Module> repliesAndPrompts(const Module &invariant);
 
   const kiln_image &image() const;
 
   size_t workspaceBytes(const Arguments &arguments) const;
   /// For the counters and any splits.
   size_t workspaceBytes(int64_t batch, int64_t queries, int64_t heads) const;
+
+  /// Writes `arguments.step`.
+  void planStep(const Arguments &arguments, const kiln_launch_options &launch) const;
 
   /// `operands` starts with those that delayed scaling adds, if any.
   void run(Operands &operands, const Arguments &arguments, const kiln_launch_options &launch) const;

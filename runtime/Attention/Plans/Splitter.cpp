@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include <kiln/kiln.hpp>
-
 namespace kiln::attention {
 namespace {
 
@@ -84,8 +82,7 @@ void Splitter::addAround(const Step &attend, Launches &launches, const Operands 
   // The kernel that attends has these in a hook, and the other two as parameters.
   const auto share = [&](Name field, Name parameter, const Tensor &flat,
                          std::initializer_list<int64_t> shape) {
-    own.pass(parameter,
-             own.pass(field, {denseTensor(flat.data, flat.dtype, flat.device, shape), flat.name}));
+    own.pass(parameter, own.pass(field, reshaped(flat, shape)));
   };
   const int64_t columns = deal.batch + (deal.layout == KILN_LAYOUT_PACKED ? kSpareColumns : 1);
   share("splits.table", "table", room.table, {kTableRows, columns});

@@ -3,6 +3,8 @@
 #include <bit>
 #include <vector>
 
+#include <kiln/kiln.hpp>
+
 #include "runtime/Devices/Launcher.h"
 #include "runtime/Devices/Overlap.h"
 #include "runtime/Support/Dtype.h"
@@ -88,6 +90,10 @@ Tensor inWords(Tensor integers) {
   integers.strides[integers.rank] = 1;
   integers.shape[integers.rank++] = words;
   return integers;
+}
+
+Tensor reshaped(const Tensor &flat, std::initializer_list<int64_t> extents) {
+  return {denseTensor(flat.data, flat.dtype, flat.device, extents), flat.name};
 }
 
 Tensor nothing(const char *name, kiln_dtype dtype, kiln_device device, int rank) {

@@ -48,6 +48,9 @@ Tensor broadcast(const char *name, const kiln_tensor *given, Axes axes);
 /// Integers of 32 or 64 bits, as kernels_src/lib/integers.tile takes them.
 Tensor inWords(Tensor integers);
 
+/// The start of a dense tensor of the runtime's own, with other extents.
+Tensor reshaped(const Tensor &flat, std::initializer_list<int64_t> extents);
+
 /// A view with no elements, which loads zeros and drops stores.
 Tensor nothing(const char *name, kiln_dtype dtype, kiln_device device, int rank);
 

@@ -70,6 +70,8 @@ typedef enum kiln_block_mask_kind {
   KILN_BLOCK_MASK_BUILT = 2,
 } kiln_block_mask_kind;
 
+enum { KILN_STEP_ROWS = 8, KILN_STEP_SPARE_COLUMNS = 4 };
+
 /// What kiln_plan_for may turn on by itself, as flags.
 typedef enum kiln_choice {
   KILN_CHOICE_FOLD_HEADS = 1,
@@ -78,6 +80,7 @@ typedef enum kiln_choice {
   KILN_CHOICE_BLOCK_MASK = 8,
   KILN_CHOICE_LATENT = 16, ///< Reading only once the values that are the start of MLA's keys.
   KILN_CHOICE_WITHOUT_LSE = 32,
+  KILN_CHOICE_SHARE_PREFIXES = 64,
 } kiln_choice;
 
 /// The value of one field of a mod's record.
@@ -173,6 +176,9 @@ typedef struct kiln_plan_options {
   bool has_tree_mask;
   /// k_descale and v_descale have a factor for each token and head, and lie as k and v do.
   bool token_descales;
+  /// Sequences that start with the same pages read them only once. Only kiln_plan_for heeds it, for
+  /// decode with no option that tells such keys apart.
+  bool share_prefixes;
 } kiln_plan_options;
 
 /// Whether only a `strided` plan takes this as q, k, v, out or a gradient of one: its last stride
@@ -275,6 +281,9 @@ typedef struct kiln_plan_arguments {
   /// bool (B, n, n), where B may be 1 or absent and n is at least any Sq. A sequence's last Sq keys
   /// are its queries' own, and query i sees the j-th of those only if [i, j] is true.
   const kiln_tensor *tree_mask;
+  /// i32 (KILN_STEP_ROWS, at least B + KILN_STEP_SPARE_COLUMNS), as kiln_plan_step wrote it for
+  /// these lengths and pages. It implies share_prefixes, and saves each run the search.
+  const kiln_tensor *step;
 } kiln_plan_arguments;
 
 typedef struct kiln_plan kiln_plan;
@@ -303,6 +312,11 @@ KILN_API size_t kiln_plan_workspace_bytes_for(const kiln_plan *plan, int64_t bat
 /// Bad offsets, lengths and page ids cause no stray access. See kiln_device_check.
 KILN_API kiln_status kiln_plan_run(const kiln_plan *plan, const kiln_plan_arguments *arguments,
                                    const kiln_launch_options *options);
+
+/// Finds the prefixes that the sequences share, and writes `step`, for all the runs that have these
+/// lengths and pages. It takes a run's arguments and workspace, but no results, and only enqueues.
+KILN_API kiln_status kiln_plan_step(const kiln_plan *plan, const kiln_plan_arguments *arguments,
+                                    const kiln_launch_options *options);
 
 // ---- Backward -----------------------------------------------------------------------------------
 
