@@ -32,10 +32,6 @@ public:
 
   /// Zero unless `active`.
   virtual mlir::Value load(mlir::Type type, Int address, Int active) = 0;
-  /// The same, of memory that will not be read again.
-  virtual mlir::Value loadOnce(mlir::Type type, Int address, Int active) {
-    return load(type, address, active);
-  }
   virtual void store(mlir::Value value, Int address, Int active) = 0;
   /// Atomically, by add, fadd, max or umin.
   virtual void combine(mlir::LLVM::AtomicBinOp how, mlir::Value value, Int address, Int active) = 0;

@@ -58,7 +58,7 @@ struct AllocateShared : impl::AllocateSharedBase<AllocateShared> {
     }
     for (RingOp ring : open) {
       ring.setDepth(kDeepestRing);
-      if (place(owners) > std::min(target.sharedKiB, kComfortableKiB) * 1024)
+      if (place(owners) * tile::crewOf(kernel) > std::min(target.sharedKiB, kComfortableKiB) * 1024)
         ring.setDepth(1);
     }
 

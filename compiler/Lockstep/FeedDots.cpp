@@ -73,7 +73,7 @@ private:
   }
 
   bool prefersRing(tile::LoadOp load, RankedTensorType) const override {
-    return isa<scf::ForOp>(load->getParentOp()) && holds<MmaOp>(load->getParentOp());
+    return isa<scf::ForOp>(load->getParentOp()) && holds<MmaOp, tile::DotOp>(load->getParentOp());
   }
 
   const Hardware &hardware;
@@ -82,8 +82,11 @@ private:
 struct FeedDots : impl::FeedDotsBase<FeedDots> {
   void runOnOperation() override {
     func::FuncOp kernel = getOperation();
-    if (tile::crewOf(kernel) > 1)
-      return failed(prepareForCrew(kernel)) ? signalPassFailure() : void();
+    if (tile::crewOf(kernel) > 1) {
+      if (failed(prepareForCrew(kernel)))
+        return signalPassFailure();
+      return LockstepFeeder(kernel).prefetchTheRest();
+    }
     if (!kernel->hasAttr(kWarpgroupsAttr))
       kernel->setAttr(kWarpgroupsAttr,
                       Builder(kernel).getI32IntegerAttr(defaultWarpgroups(kernel)));

@@ -11,14 +11,14 @@ def FeedDots : LockstepPass<"feed-dots"> {
   let description = [{
     A load of aligned rows moves into a ring. Any other tile goes by way of the workers' registers.
     A left operand stays in those, unless it is such a load and the schedule does not ask for that.
-    A crew's dots stay as they are.
+    A crew's dots stay as they are, and read from rings whatever their loop loads.
   }];
 }
 
 def LayOutOperands : LockstepPass<"lay-out-operands"> {
   let summary = "Bring the operands of a crew's dots into the layouts that the tensor cores take";
   let description = [{
-    One that is loaded is loaded in that layout. Any other passes through its warp's shared memory.
+    One that comes from memory or from a ring is read in that layout. Any other passes through its warp's shared memory.
   }];
 }
 

@@ -89,9 +89,13 @@ private:
     });
   }
 
+  AcquireOp lastAcquireAt(BarrierOp barrier) {
+    return llvm::find_if(staged, [&](Staged &each) { return each.barrier == barrier; })->slot;
+  }
+
   void refill(Staged &each) {
     if (depthOf(each.fetch) > 1)
-      return fillAhead(each, each.slot);
+      return fillAhead(each, lastAcquireAt(each.barrier));
     Operation *last = readersIn(loop.getBody(), each.slot).back();
     auto *next = llvm::find_if(barriers, [&](BarrierOp at) { return last->isBeforeInBlock(at); });
     if (next != barriers.end())
@@ -104,17 +108,25 @@ private:
     fillAhead(each, barriers.emplace_back(BarrierOp::create(b, /*fence=*/false)));
   }
 
-  /// Fills for the first iteration before the loop, and for each next one after `point`.
+  /// Fills for the first iteration before the loop, and for each next one after `point`. Fills at
+  /// one point share a branch, and so whatever finds their rows.
   void fillAhead(Staged &each, Operation *point) {
-    b.setInsertionPoint(loop);
     Int first(b, loop.getLowerBound()), end(b, loop.getUpperBound()), step(b, loop.getStep());
-    b.setInsertionPointToStart(scf::IfOp::create(b, first < end).thenBlock());
+    b.setInsertionPoint(loop);
+    enterBranchAt(loop, [&] { return first < end; });
     fill(each, first);
 
-    b.setInsertionPointAfter(point);
     Int counter(b, loop.getInductionVar());
-    b.setInsertionPointToStart(scf::IfOp::create(b, step.within(end - counter)).thenBlock());
+    b.setInsertionPointAfter(point);
+    enterBranchAt(point, [&] { return step.within(end - counter); });
     fill(each, counter + step);
+  }
+
+  void enterBranchAt(Operation *point, function_ref<Int()> condition) {
+    scf::IfOp &branch = branches[point];
+    if (!branch)
+      branch = scf::IfOp::create(b, condition());
+    b.setInsertionPoint(branch.thenYield());
   }
 
   void fill(Staged &each, Value counter) {
@@ -131,6 +143,7 @@ private:
   ImplicitLocOpBuilder b;
   SmallVector<Staged> staged;
   SmallVector<BarrierOp> barriers; ///< In order.
+  DenseMap<Operation *, scf::IfOp> branches;
 };
 
 void stageInPlace(Block *block) {

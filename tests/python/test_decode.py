@@ -68,14 +68,14 @@ def test_odd_sizes(device, dtype, head_dim):
 
 
 def test_a_long_sequence_is_split_and_its_short_neighbours_are_not(device, pieces):
-    inputs, layout = paged_call(device, 5, [40, 4000, 50], heads=(4, 1))
+    inputs, layout = paged_call(device, 1, [40, 4000, 50], heads=(4, 1), head_dim=36)
     check_attention(*inputs, **layout)
     short, long, other = pieces(3)
     assert short == other == 1 < long
 
 
 def test_only_the_keys_in_a_window_count(device, pieces):
-    inputs, layout = paged_call(device, 5, [4000], heads=(4, 1))
+    inputs, layout = paged_call(device, 1, [4000], heads=(4, 1), head_dim=36)
     check_attention(*inputs, **layout, window=(200, 0))
     assert pieces(1) == [1]
     check_attention(*inputs, **layout, window=(2000, 0))
@@ -86,7 +86,7 @@ def test_only_the_keys_in_a_window_count(device, pieces):
 def test_few_rows_take_one_kernel_however_many_the_sequences(device, queries, monkeypatch):
     lengths = [3000, *((37 * i) % 300 for i in range(220)), 900]
     inputs, layout = paged_call(device, queries, lengths, heads=(7, 1), head_dim=32)
-    assert kiln.cache.entry_for(*inputs, **layout).name.startswith("attention_decode")
+    assert kiln.cache.entry_for(*inputs, **layout)["name"].startswith("attention_decode")
     dirty_workspaces(monkeypatch)
     check_attention(*inputs, **layout)
 

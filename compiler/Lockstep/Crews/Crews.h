@@ -7,7 +7,9 @@
 //     of the left operand    row g, and the same depth
 //
 // The instruction does not care which columns or depth those are, so the runs are as long as one
-// load, and a right operand goes from global memory to the tensor cores with no stop.
+// load. Within a loop, each warp brings its right operands through rings of its own. Loads straight
+// into registers would be limited by the L1 cache, which stays small after a kernel that used much
+// shared memory.
 #pragma once
 
 #include "compiler/Lockstep/Lowering/Emitter.h"
@@ -15,9 +17,6 @@
 namespace kiln::lockstep {
 
 constexpr pipe::Digit kByGroup{8, 4}, kWithinGroup{4, 1}; ///< g and t.
-
-/// On a load: it is the last before a loop's first dot.
-constexpr llvm::StringLiteral kLastLoadAttr = "pipe.last_load";
 
 /// Checks that the kernel suits a crew, and gives it the patterns of its layouts.
 mlir::LogicalResult prepareForCrew(mlir::func::FuncOp kernel);
@@ -30,8 +29,6 @@ void lower(Emitter &e, mlir::arith::FloorDivSIOp op);
 void lower(Emitter &e, mlir::arith::CeilDivSIOp op);
 
 // Lowering.cpp
-/// Has all the loads so far start before anything waits for one of them.
-void startLoads(Emitter &e);
 void lower(Emitter &e, tile::DotOp op);
 void lower(Emitter &e, tile::TransposeOp op);
 void lower(Emitter &e, tile::PoolOp op);

@@ -20,10 +20,21 @@ constexpr Digit kStretchy{.size = Digit::kStretchy};
 /// As many elements as one load brings of the narrowest matrix that the kernel loads.
 int longestRun(func::FuncOp kernel) {
   int bytes = 2;
-  for (auto load : collect<tile::LoadOp>(kernel))
-    if (tile::isFp8(load.getType()))
+  kernel.walk([&](Operation *op) {
+    if (isa<tile::LoadOp, ReadOp>(op) && tile::isFp8(op->getResult(0).getType()))
       bytes = 1;
+  });
   return kChunkBytes / bytes;
+}
+
+/// Fewer than usual share a row, if rows would not fill their lines.
+int lanesInRow(func::FuncOp kernel) {
+  auto fillsLines = [](tile::LoadOp load) {
+    auto type = dyn_cast<RankedTensorType>(load.getType());
+    return !type || type.getRank() != 2 || bytesOf(type) > 2 ||
+           type.getDimSize(1) * bytesOf(type) % kLineBytes == 0;
+  };
+  return llvm::all_of(collect<tile::LoadOp>(kernel), fillsLines) ? kLanesInRow : kLanesInRow / 2;
 }
 
 LogicalResult checkFits(tile::DotOp dot) {
@@ -47,8 +58,8 @@ Value cloneInto(ImplicitLocOpBuilder &b, Operation *op, ArrayRef<SpreadAttr> spr
   return copy;
 }
 
-/// `tile` in another layout, if it is a load that is at most cast and transposed. The load is made
-/// again where it stands, and the rest where the builder does, so nothing waits for it before then.
+/// `tile` in another layout, if it comes from memory and is at most cast and transposed. A load is
+/// made again where it stands, and the rest where the builder does.
 Value loadAgain(ImplicitLocOpBuilder &b, Value tile, SpreadAttr rows, SpreadAttr columns) {
   Operation *op = tile.getDefiningOp();
   IRMapping copies;
@@ -66,7 +77,10 @@ Value loadAgain(ImplicitLocOpBuilder &b, Value tile, SpreadAttr rows, SpreadAttr
     copies.map(op->getOperand(0), source);
     return source ? cloneInto(b, op, {rows, columns}, copies) : Value();
   }
-  if (auto read = dyn_cast_if_present<ReadOp>(op); read && read.getTransposed())
+  auto read = dyn_cast_if_present<ReadOp>(op);
+  if (read && isa<SlotType>(read.getSource().getType()))
+    return cloneInto(b, read, {rows, columns}, copies);
+  if (read && read.getTransposed())
     if (Value source =
             loadAgain(b, read.getSource().getDefiningOp<ShareOp>().getSource(), columns, rows))
       return tile::TransposeOp::create(b, laidOut(getElementTypeOrSelf(tile), {rows, columns}),
@@ -82,13 +96,6 @@ void bring(OpOperand &operand, SpreadAttr rows, SpreadAttr columns) {
   Value moved = loadAgain(b, tile, rows, columns);
   operand.set(moved ? moved
                     : exchange(b, tile, laidOut(getElementTypeOrSelf(tile), {rows, columns})));
-}
-
-void markLastLoad(Block &body) {
-  auto dots = body.getOps<tile::DotOp>();
-  for (Operation *op = dots.empty() ? nullptr : *dots.begin(); op; op = op->getPrevNode())
-    if (isa<tile::LoadOp>(op) && tile::isTile(op->getResult(0)))
-      return op->setAttr(kLastLoadAttr, UnitAttr::get(op->getContext()));
 }
 
 struct LayOutOperands : impl::LayOutOperandsBase<LayOutOperands> {
@@ -107,7 +114,6 @@ struct LayOutOperands : impl::LayOutOperandsBase<LayOutOperands> {
       if (share.use_empty())
         share.erase();
     eraseDeadOps(kernel);
-    kernel.walk([](scf::ForOp loop) { markLastLoad(*loop.getBody()); });
   }
 };
 
@@ -119,11 +125,12 @@ LogicalResult prepareForCrew(func::FuncOp kernel) {
     return failure();
   MLIRContext *context = kernel.getContext();
   kernel->setAttr(kWarpgroupsAttr, Builder(context).getI32IntegerAttr(1));
-  kernel->setAttr(
-      kFragmentAttr,
-      ArrayAttr::get(context,
-                     {SpreadAttr::get(context, {kStretchy, kWithinGroup, {2}}),
-                      SpreadAttr::get(context, {kStretchy, kByGroup, {longestRun(kernel)}})}));
+  const int inRow = lanesInRow(kernel);
+  auto pattern = [&](ArrayRef<Digit> digits) { return SpreadAttr::get(context, digits); };
+  kernel->setAttr(kFragmentAttr,
+                  ArrayAttr::get(context, {pattern({kStretchy, kWithinGroup, {2}}),
+                                           pattern({kStretchy, kByGroup, {longestRun(kernel)}}),
+                                           pattern({kStretchy, {kWarpThreads / inRow, inRow}})}));
   return success();
 }
 

@@ -43,20 +43,6 @@ SmallVector<Int> runsAt(Emitter &e, RankedTensorType tile, Int address, int pitc
 
 } // namespace
 
-/// To save registers, ptxas would put off one load until a dot has waited for another. It moves
-/// nothing across a loop, even one that never runs.
-void startLoads(Emitter &e) {
-  scf::WhileOp::create(
-      e.b, TypeRange(), ValueRange(),
-      [&](OpBuilder &, Location, ValueRange) {
-        scf::ConditionOp::create(e.b, e.member < 0, ValueRange());
-      },
-      [&](OpBuilder &, Location, ValueRange) {
-        e.machine.syncWarp();
-        scf::YieldOp::create(e.b);
-      });
-}
-
 void lower(Emitter &e, tile::DotOp op) {
   Held lhs(e, op.getLhs()), rhs(e, op.getRhs());
   Value zero = arith::ConstantOp::create(e.b, e.b.getF32FloatAttr(0));

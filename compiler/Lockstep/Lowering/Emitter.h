@@ -10,7 +10,7 @@ using namespace lanes;
 /// One thread's part of a fill.
 struct Piece {
   Int from;
-  Int valid; ///< How many of its bytes are in the view. The rest become zeros.
+  Int valid; ///< How many of its bytes are in the view, or whether all are. The rest become zeros.
   Int to;
   Int isOwn; ///< False if it is another thread's, or beyond the tile.
 };

@@ -11,26 +11,32 @@ static Int lastFilled(Emitter &e, Value ring) {
   return {e.b, LLVM::LoadOp::create(e.b, e.b.getI32Type(), e.registers(ring).front())};
 }
 
-/// Eight lanes share a row, so that a warp reads whole cache lines.
+/// Several lanes share a row, so that a warp reads whole cache lines.
 static SmallVector<Piece> piecesOfMatrix(Emitter &e, const tile::Access &from,
                                          RankedTensorType tile, Int slot, int bytes) {
   e.parameterOf(from.view).alignment = kChunkBytes;
+  e.parameterOf(from.view).wholeChunks = e.crew > 1;
   auto patterns = e.kernel->getAttrOfType<ArrayAttr>(kFragmentAttr);
+  const int inRow = cast<SpreadAttr>(patterns[2]).getDigits().back().threadStride;
   SpreadAttr rows = cast<SpreadAttr>(patterns[2]).stretch(static_cast<int>(tile.getDimSize(0)));
   int size = bytesOf(tile), count = bytes / size, columns = static_cast<int>(tile.getDimSize(1));
-  Int ownColumn = e.lane % kLanesInRow * count, first = e.integer(from.indices.back()) + ownColumn;
+  Int ownColumn = e.lane % inRow * count, first = e.integer(from.indices.back()) + ownColumn;
   Int width = e.extentOf(from.view, from.axes.back());
-  Int isFirst = e.holdsFirstCopy({rows, SpreadAttr::get(e.b.getContext(), Digit{kLanesInRow, 1})});
+  Int isFirst = e.holdsFirstCopy({rows, SpreadAttr::get(e.b.getContext(), Digit{inRow, 1})});
   Buffer buffer(e, tile, slot, e.firstPosition(rows), ownColumn);
 
   SmallVector<Piece> pieces;
   for (auto [row, down] : llvm::zip_equal(locate(e, from, rows), rows.registerOffsets()))
-    for (int across = 0; across < columns; across += kLanesInRow * count) {
+    for (int across = 0; across < columns; across += inRow * count) {
       Int column = first + across;
-      Int valid = column.within(width).select((width - column).min(count) * size, 0);
-      bool allFit = across + kLanesInRow * count <= columns;
-      pieces.push_back({row.address + first.toI64() * size + across * size,
-                        row.inside.select(valid, 0), buffer.at(down, across),
+      Int valid = column.within(width);
+      if (e.crew > 1)
+        valid = row.inside & valid;
+      else
+        valid = row.inside.select(valid.select((width - column).min(count) * size, 0), 0);
+      bool allFit = across + inRow * count <= columns;
+      pieces.push_back({row.address + first.toI64() * size + across * size, valid,
+                        buffer.at(down, across),
                         allFit ? isFirst : isFirst & (ownColumn + across < columns)});
     }
   return pieces;

@@ -1,6 +1,6 @@
 // Loads and stores of aligned rows, in which each thread moves its neighbouring elements at once.
 
-#include "compiler/Lockstep/Crews/Crews.h"
+#include "compiler/Lockstep/Lowering/Emitter.h"
 
 using namespace mlir;
 using namespace kiln::pipe;
@@ -56,14 +56,10 @@ void lower(Emitter &e, tile::LoadOp op) {
     return lanes::lower(e, op);
   Runs runs(e, tile::Access::of(op), op);
   Type element = tile::typeOf(op).getElementType();
-  bool isReadOnce = e.kernel.getArgAttr(cast<BlockArgument>(op.getView()).getArgNumber(),
-                                        kReadOnceAttr) != nullptr;
   auto inRuns = [&] {
     Type run = e.b.getIntegerType(runs.length * element.getIntOrFloatBitWidth());
-    return llvm::map_to_vector(runs.starts(), [&](Place at) {
-      return isReadOnce ? e.machine.loadOnce(run, at.address, at.inside)
-                        : e.machine.load(run, at.address, at.inside);
-    });
+    return llvm::map_to_vector(
+        runs.starts(), [&](Place at) { return e.machine.load(run, at.address, at.inside); });
   };
   auto byElements = [&] {
     lanes::lower(e, op);
@@ -73,8 +69,6 @@ void lower(Emitter &e, tile::LoadOp op) {
     return packed;
   };
   Registers loaded = e.crew > 1 ? inRuns() : emitChoice(e, runs.areWhole(), inRuns, byElements);
-  if (op->hasAttr(kLastLoadAttr))
-    startLoads(e);
   Registers elements;
   for (Value run : loaded)
     llvm::append_range(elements, unpackAll(e.b, run, element));

@@ -36,8 +36,11 @@ public:
     // Only whole chunks can bypass the L1 cache.
     std::string text = llvm::formatv("@$0 cp.async.{}.shared.global [$1], [$2], {}, $3;",
                                      bytes == kChunkBytes ? "cg" : "ca", bytes);
-    for (const Piece &piece : pieces)
-      inlinePtx(b, text, {.reads = {piece.isOwn, piece.to, piece.from, piece.valid}});
+    for (const Piece &piece : pieces) {
+      // As a predicate, the last operand says whether to read nothing.
+      Int last = Value(piece.valid).getType().isInteger(1) ? !piece.valid : piece.valid;
+      inlinePtx(b, text, {.reads = {piece.isOwn, piece.to, piece.from, last}});
+    }
     return {};
   }
 

@@ -169,29 +169,20 @@ static Type carrierOf(Type type) {
   return IntegerType::get(type.getContext(), std::max(type.getIntOrFloatBitWidth(), 16U));
 }
 
-static Value loadGlobal(ImplicitLocOpBuilder &b, StringRef hints, Type type, Int address,
-                        Int active) {
+Value PtxMachine::load(Type type, Int address, Int active) {
   if (type.isInteger(128)) {
-    std::string text = llvm::formatv("@$4 ld.global{}.v4.u32 {}, [$5];", hints, operandList(0, 4));
+    std::string text = "@$4 ld.global.v4.u32 " + operandList(0, 4) + ", [$5];";
     Registers zeros(4, Int(b, 0));
     return packAll(
         b, inlinePtx(b, text, {.updates = zeros, .reads = {active, address}, .pure = true}));
   }
   Type carrier = carrierOf(type);
   Value zero = Int(b, 0, carrier.getIntOrFloatBitWidth());
-  std::string text = llvm::formatv("@$1 ld.global{}.u{} $0, [$2];", hints, bitsInMemory(type));
+  std::string text = llvm::formatv("@$1 ld.global.u{} $0, [$2];", bitsInMemory(type));
   Value bits = inlinePtx(b, text, {.updates = zero, .reads = {active, address}, .pure = true})[0];
   if (bitsInMemory(type) == 8)
     return arith::TruncIOp::create(b, heldAs(type), bits);
   return b.createOrFold<arith::BitcastOp>(type, bits);
-}
-
-Value PtxMachine::load(Type type, Int address, Int active) {
-  return loadGlobal(b, "", type, address, active);
-}
-
-Value PtxMachine::loadOnce(Type type, Int address, Int active) {
-  return loadGlobal(b, ".L1::no_allocate.L2::128B", type, address, active);
 }
 
 void PtxMachine::store(Value value, Int address, Int active) {

@@ -59,7 +59,6 @@ public:
   mlir::Value roundToBytes(mlir::ValueRange four) override;
 
   mlir::Value load(mlir::Type type, Int address, Int active) override;
-  mlir::Value loadOnce(mlir::Type type, Int address, Int active) override;
   void store(mlir::Value value, Int address, Int active) override;
   void combine(mlir::LLVM::AtomicBinOp how, mlir::Value value, Int address, Int active) override;
   Int increment(mlir::Value counter, Int active) override;

@@ -289,8 +289,8 @@ const std::vector<Rule> &ptxRules() {
 
       {"llvm.nvvm.stmatrix.sync.aligned.m8n8.x4.b16.p3", storeMatrices},
       {R"(ldmatrix.sync.aligned.m8n8.x4(.trans)?.shared.b16 \{4\}, \[\$\];)", loadMatrices},
-      {R"(ld.global(?:.L[12]::\w+)*.u(8|16|32|64) \$, \[\$\];)", loadGlobal},
-      {R"(ld.global(?:.L[12]::\w+)*.v4.u32 \{4\}, \[\$\];)", loadGlobalChunk},
+      {R"(ld.global.u(8|16|32|64) \$, \[\$\];)", loadGlobal},
+      {R"(ld.global.v4.u32 \{4\}, \[\$\];)", loadGlobalChunk},
       {R"(st.global.u(8|16|32|64) \[\$\], \$;)", storeGlobal},
       {R"(red.global.add.f32 \[\$\], \$;)", addFloat},
       {R"(red.global.add.s32 \[\$\], \$;)", addInteger},
