@@ -82,27 +82,26 @@ public:
     return !e.machine.anyLane(broken);
   }
 
-  /// Picked rows must be runs. Their corners are all shuffled at once, since beside the workers'
-  /// dots a shuffle takes long to come back.
-  void startLoad(Int address, Int barrier, function_ref<void()> awaitRoom = [] {}) const {
-    SmallVector<SmallVector<Int>> runs;
-    for (int row = 0; !access.picks.empty() && row < format.rows; row += kRunRows) {
-      SmallVector<Int> &first = runs.emplace_back(corner);
-      for (auto [axis, picks] : llvm::zip_equal(access.pickedAxes, access.picks))
-        first[axis] = first[axis] + readLane(e.b, e.registers(picks)[row / kWarpThreads],
-                                             e.constant(row % kWarpThreads));
-    }
-    awaitRoom();
+  /// Picked rows must be runs. Each run's corner is shuffled when its turn comes: all of them would
+  /// not fit in the uniform registers.
+  void startLoad(Int address, Int barrier) const {
     emitIf(e, elect(e.b), [&] {
       NVVM::MBarrierArriveExpectTxOp::create(e.b, Type(), sharedPointer(e.b, barrier),
                                              e.constant(format.bytes()), NVVM::MemScopeKind::CTA,
                                              /*relaxed=*/false, Value());
-      if (runs.empty())
+      if (access.picks.empty())
         startPanels(corner, address, barrier);
-      for (auto [index, first] : llvm::enumerate(runs))
-        startPanels(first, address + index * kRunRows * format.panelRowBytes, barrier);
     });
     e.machine.syncWarp();
+    for (int row = 0; !access.picks.empty() && row < format.rows; row += kRunRows) {
+      SmallVector<Int> first = corner;
+      for (auto [axis, picks] : llvm::zip_equal(access.pickedAxes, access.picks))
+        first[axis] = first[axis] + readLane(e.b, e.registers(picks)[row / kWarpThreads],
+                                             e.constant(row % kWarpThreads));
+      emitIf(e, elect(e.b),
+             [&] { startPanels(first, address + row * format.panelRowBytes, barrier); });
+      e.machine.syncWarp();
+    }
   }
 
   void prefetch() const {
@@ -186,7 +185,11 @@ void gather(Emitter &e, FillOp op, Int address, Int barrier, function_ref<void()
   if (!op->getParentOfType<scf::ForOp>())
     return byWarp();
   Window from(e, access, SharedFormat(tile));
-  emitIf(e, from.picksRuns(), [&] { from.startLoad(address, barrier, awaitRoom); }, byWarp);
+  auto byTma = [&] {
+    awaitRoom();
+    from.startLoad(address, barrier);
+  };
+  emitIf(e, from.picksRuns(), byTma, byWarp);
 }
 
 } // namespace
