@@ -89,6 +89,8 @@ Json Configuration::constants() const {
                  {"k_descale", hookFor(descaling[1])},
                  {"v_descale", hookFor(descaling[2])},
                  {"finish", isDelayed ? "Delayed" : hook("finish", "as_it_is")}};
+  if (roundsQueries)
+    constants.update({{"T", spell(kvDtype)}, {"Q_T", spell(dtype)}});
   for (const char *slot : {"query_layout", "key_layout"})
     constants[slot] = hook(slot, "Dense");
   for (const char *slot : {"query_lengths", "key_lengths", "place", "visible", "score"})
@@ -101,9 +103,8 @@ Json Configuration::constants() const {
 }
 
 Json sequenceConstants(const Json &kernel) {
-  Json constants;
-  for (const char *name :
-       {"T", "query_layout", "query_lengths", "key_layout", "key_lengths", "place"})
+  Json constants{{"T", kernel.value("Q_T", kernel.at("T"))}};
+  for (const char *name : {"query_layout", "query_lengths", "key_layout", "key_lengths", "place"})
     constants[name] = kernel.at(name);
   // Only these masks hide a sequence's leading keys from all its queries.
   Json &visible = constants["visible"] = Json::array();

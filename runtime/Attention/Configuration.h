@@ -59,7 +59,8 @@ struct Configuration {
   bool strided, foldsHeads, fewRows, isScalePositive, modsGather, hasStatistics, hasRemainder;
   bool hasRoughWeights;
   bool sharesPrefixes, routesPrompts;
-  bool narrows;           ///< Under `precision`.
+  bool roundsQueries;     ///< Under `precision`, if k and v are fp8: the kernel rounds q itself.
+  bool narrows;           ///< Under `precision`, if they are not.
   bool areResultsStrided; ///< Then these alone decide `strided` for the kernels that multiply.
   bool restoresShift;     ///< Those give the scores back what centring the keys took from them.
   bool isDelayed;         ///< The scaling of fmha_v2's fp8 training.

@@ -103,13 +103,19 @@ void Options::checkPrecision() const {
   }
   if (precision != KILN_DTYPE_E4M3)
     refuse("precision: expected e4m3, got {}", spell(precision));
-  if (isFp8(kv_dtype))
-    refuse("precision: {} is fp8 already; give it descales instead", isFp8(dtype) ? "q" : "k");
-  if (hasPages())
+  if (isFp8(dtype))
+    refuse("precision: q is fp8 already; give it descales instead");
+  const bool narrows = kv_dtype == dtype;
+  if (!narrows && kv_dtype != precision)
+    refuse("precision: k and v must be e4m3 or as wide as q, not {}", spell(kv_dtype));
+  if (narrows && hasPages())
     refuse("{}: precision does not quantise pages; keep them in fp8 instead",
            key_layout == KILN_LAYOUT_BLOCK_TABLE ? "block_table" : "page_indptr");
-  for (const auto &[name, isSet] : {std::pair("descale_blocks", (qBlock | kBlock | vBlock) != 0),
-                                    std::pair("qv", has_qv), std::pair("remainder", has_remainder)})
+  if (!narrows && has_narrowed)
+    refuse("narrowed: beside k and v in fp8, `precision` makes no copies");
+  for (const auto &[name, isSet] :
+       {std::pair("descale_blocks", narrows && (qBlock | kBlock | vBlock) != 0),
+        std::pair("qv", has_qv), std::pair("remainder", has_remainder)})
     if (isSet)
       refuse("{} and precision exclude each other", name);
 }
@@ -152,7 +158,7 @@ void Options::configure() {
   causal |= right == 0;
   if (causal)
     right = -1;
-  const bool narrows = precision != kiln_dtype{};
+  const bool narrows = precision != kiln_dtype{} && !isFp8(kv_dtype);
   const auto ofCache = [&](int32_t block) {
     return token_descales ? Descaling::PerToken : descalingOf(kv_dtype, block);
   };
@@ -178,6 +184,7 @@ void Options::configure() {
               .hasStatistics = has_statistics,
               .hasRemainder = has_remainder,
               .hasRoughWeights = isInFp8() && without_lse && !has_statistics && dropout == 0,
+              .roundsQueries = precision == kv_dtype,
               .narrows = narrows,
               .areResultsStrided = narrows && strided && !hasPlainResults,
               .isDelayed = isDelayed};

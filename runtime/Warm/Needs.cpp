@@ -104,8 +104,9 @@ public:
 
 private:
   std::set<kiln_dtype> queryDtypes(const attention::Values &options) const {
+    const bool mayBeFp8 = options.kv_dtype == KILN_DTYPE_E4M3 && options.precision == kiln_dtype{};
     if (engine.query_dtype == kiln_dtype{})
-      return {options.dtype, options.kv_dtype == KILN_DTYPE_E4M3 ? KILN_DTYPE_E4M3 : options.dtype};
+      return {options.dtype, mayBeFp8 ? KILN_DTYPE_E4M3 : options.dtype};
     if (engine.query_dtype != KILN_DTYPE_E4M3 && engine.query_dtype != options.dtype)
       refuse("query_dtype: expected e4m3 or the layers' {}, got {}", spell(options.dtype),
              spell(engine.query_dtype));

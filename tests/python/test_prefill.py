@@ -6,8 +6,9 @@ import pytest
 import torch
 
 import kiln
-from oracle import Oracle
-from support import check_attention, draw, guarded_attention, in_pages, normal
+from oracle import Fp8Oracle, Oracle
+from support import check_attention, draw, guarded_attention, in_pages, normal, relative_error
+from test_warm import attending
 
 E4M3, E5M2 = torch.float8_e4m3fn, torch.float8_e5m2
 LENGTHS = [500, 150]
@@ -82,3 +83,43 @@ def test_queries_beyond_the_range_of_float16(device, size):
     descales[0] = min(1 / size, 1)
     results = guarded_attention(q, *caches, **layout, k_descale=descales[0])
     check_descaled(results, q, dense, descales, layout)
+
+
+@pytest.mark.parametrize("queries", [2, 140])
+def test_precision_rounds_each_query_by_itself(device, dtype, queries):
+    """These are e4m3 times a power of two for each row, so rounding loses nothing."""
+    q, dense, caches, layout = paged(device, 16, E4M3, dtype=dtype, head_dim=128)
+    q = q[:, :queries].to(E4M3).to(dtype) * 2.0 ** -torch.randint(6, (queries, 4, 1)).to(q)
+    descales = torch.tensor([[[-0.5, 1], [2, 1]], [[4, -1], [0.25, 1]]], device=device)
+    options = layout | {"precision": "fp8", "k_descale": descales[0], "v_descale": descales[1]}
+    results = guarded_attention(q, *caches, **options, out_dtype=torch.float32)
+    check_descaled(results, q.float(), dense, descales, layout, Fp8Oracle)
+
+
+def test_precision_on_an_fp8_cache_is_near_the_wide_result(device):
+    q, _, caches, layout = paged(device, 16, E4M3, head_dim=128)
+    out = kiln.attention(q, *caches, **layout, precision="fp8")
+    assert out.dtype == q.dtype
+    assert 0.01 < relative_error(out, kiln.attention(q, *caches, **layout)) < 0.05
+    assert kiln.cache.entry_for(q, *caches, **layout, precision="fp8")["fp8"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "message"),
+    [
+        (E5M2, {}, "precision: k and v must be e4m3 or as wide as q, not e5m2"),
+        (E4M3, {"q_descale": torch.ones(1)}, "q_descale and precision exclude each other"),
+    ],
+)
+def test_what_precision_refuses_of_a_cache(kind, options, message):
+    q, _, caches, layout = paged("cpu", 16, kind)
+    with pytest.raises(ValueError, match=message):
+        kiln.attention(q, *caches, **layout, precision="fp8", **options)
+
+
+def test_warm_up_finds_the_kernel_that_rounds_queries(tmp_path):
+    layer = {"heads": 4, "head_dim": 64, "dtype": torch.bfloat16, "kv_dtype": E4M3}
+    limits = {"query_layouts": ["packed"], "key_layouts": ["block_table"], "max_tokens": 2}
+    layers = [layer | {"precision": "fp8"}]
+    paths = kiln.warm(layers, bundle=tmp_path, target="cpu", **limits, unsplit=False, rotaries=[])
+    assert {(x["T"], x["Q_T"]) for x in attending(paths)} == {("e4m3", "bf16")}

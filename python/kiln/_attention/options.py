@@ -91,7 +91,9 @@ class Options(TypedDict, total=False):
     """With "HND", heads come before tokens in k and v."""
 
     precision: Literal["fp8"] | None
-    """Multiplies wider inputs in fp8: q and k are rotated, and all three are scaled by block."""
+    """Multiplies wider inputs in fp8: q and k are rotated, and all three are scaled by block.
+
+    If k and v are e4m3 already, it rounds only q, with a scale for each row."""
     q_descale: Tensor | None
     """For float8_e4m3fn inputs, what q is to be multiplied by. It broadcasts to (B, H or Hk)."""
     k_descale: Tensor | None

@@ -174,7 +174,7 @@ private:
   void readDescales() {
     const auto read = [&](Name hook, const char *name, const kiln_tensor *tensor,
                           const Descaled &of, int32_t block, kiln_dtype dtype) {
-      if (tensor && options.precision)
+      if (tensor && options.precision && !isFp8(dtype))
         refuse("{} and precision exclude each other", name);
       if (tensor)
         expectFp8Inputs(name, dtype);

@@ -29,7 +29,7 @@ Suspects suspectsOf(const Configuration &given) {
   if (given.has("tree_mask"))
     suspects[kMask] = suspects[kMask].empty() ? "tree_mask" : "tree_mask or the other mask";
   suspects[kBias] = first({"bias"});
-  if ((isFp8(given.dtype) || given.narrows) &&
+  if ((isFp8(given.dtype) || given.narrows || given.roundsQueries) &&
       !first({"cu_seqlens_q", "cu_seqlens_k", "block_table", "page_indptr"}).empty())
     suspects[kDescales] = given.isDelayed ? "m" : "a descale";
   if (given.blockMask == KILN_BLOCK_MASK_GIVEN) {

@@ -154,7 +154,8 @@ typedef struct kiln_plan_options {
   bool mods_gather; ///< They load by query or by key, or are long, so tiles leave registers free.
   kiln_block_mask_kind block_mask;
 
-  /// With e4m3, each run quantises q, k and v, and multiplies in that. It excludes pages and qv.
+  /// With e4m3, each run quantises q, k and v, and multiplies in that. It excludes qv, and
+  /// pages unless k and v are e4m3 already. Then it quantises only q.
   kiln_dtype precision;
   bool has_narrowed;
   /// Makes any splits invariant. Without splits a sequence's bits are still its own.
