@@ -65,7 +65,8 @@ def test_a_query_that_sees_only_a_low_sink(device):
 
 
 @pytest.mark.parametrize(
-    ("head_dim", "page_size", "kind"), [(128, 16, E4M3), (64, 1, E5M2), (96, 256, E4M3)]
+    ("head_dim", "page_size", "kind"),
+    [(128, 16, E4M3), (64, 1, E5M2), (96, 256, E4M3), (256, 16, E4M3)],
 )
 def test_an_fp8_cache_with_descales_of_any_sign(device, dtype, head_dim, page_size, kind):
     q, dense, caches, layout = paged(device, page_size, kind, dtype=dtype, head_dim=head_dim)
