@@ -69,6 +69,14 @@ void addDecoders(std::vector<Module> &all, const Module &forward) {
       std::ranges::copy(Decoder::modules(forward, rows, shares), std::back_inserter(all));
 }
 
+/// A packed batch of nothing but prompts is neither split nor folded, though it is on pages.
+void addWholePrompts(std::vector<Module> &all, const Module &forward) {
+  const nlohmann::json &constants = forward.constants;
+  if (constants.value("splits", "Whole") != "Whole" && !constants.value("FEW_ROWS", false) &&
+      constants.value("PAGE_SIZE", 0) > 0 && constants.at("query_layout") == "Packed")
+    all.push_back(with(forward, {{"splits", "Whole"}, {"FOLD_HEADS", false}}));
+}
+
 /// Invariant plans give prompts a kernel of their own.
 void addRoutes(std::vector<Module> &all, const Module &forward) {
   const nlohmann::json &constants = forward.constants;
@@ -97,6 +105,7 @@ std::vector<Module> successorsOf(Module recorded) {
   for (const Module &module : std::vector(all))
     if (module.name == "attention_forward") {
       addDecoders(all, module);
+      addWholePrompts(all, module);
       addRoutes(all, module);
     }
   for (const Module &module : std::vector(all))

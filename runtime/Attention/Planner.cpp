@@ -13,6 +13,8 @@ constexpr int64_t kTileRows = 128;
 constexpr int64_t kFewRows = 64;
 /// A sequence with so many queries fills its tiles well, and makes enough of them.
 constexpr int64_t kManyQueries = 2 * kTileRows;
+/// A sequence whose queries of all heads are so many fills a GPU twice by itself.
+constexpr int64_t kPromptRows = 256 * kTileRows;
 /// Dense keys up to this length are not split unasked, so that most programs compile two kernels.
 constexpr int64_t kLongKeys = 4096;
 constexpr int kLatentWidth = 512;
@@ -109,6 +111,12 @@ private:
     return values.max_seqlen_q != 0 ? values.max_seqlen_q : 2 * queries - 1;
   }
 
+  /// Whether the hint leaves so many packed queries even to the shortest sequence.
+  bool areAllPrompts() const {
+    const int64_t most = values.max_seqlen_q, fewest = tokensOf(q) - (sequences - 1) * most;
+    return std::min(fewest, most) >= divideUp(kPromptRows, std::max<int64_t>(headsOf(q), 1));
+  }
+
   /// The kernel skips by itself what a mask hides by arithmetic alone.
   bool blockMaskPays() const {
     return values.mask_mod && values.mask_gathers && values.block_mask == KILN_BLOCK_MASK_NONE &&
@@ -119,7 +127,8 @@ private:
 
   /// Few queries make too few tiles to fill a GPU. Packed ones on pages may be few in any sequence.
   bool splittingPays() const {
-    const bool mayMix = isPacked && values.key_layout >= KILN_LAYOUT_BLOCK_TABLE;
+    const bool mayMix =
+        isPacked && values.key_layout >= KILN_LAYOUT_BLOCK_TABLE && !areAllPrompts();
     const bool isLong = k.rank == 4 && tokensOf(k) > kLongKeys;
     return !values.has_statistics &&
            (mayMix || (queries < kManyQueries && (isLong || anyIs<kOfCache>())));
