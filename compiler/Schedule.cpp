@@ -15,6 +15,7 @@ constexpr int kMaxWarpgroups = 4;
 constexpr int kMaxRingDepth = 8;
 constexpr int kMaxResidents = 8;
 constexpr int kMaxCount = 256;
+constexpr int kFewestPromoted = 32;
 
 bool isIntegerIn(const json &value, int low, int high) {
   return value.is_number_integer() && value >= low && value <= high;
@@ -163,6 +164,7 @@ ArrayRef<Key> keys() {
       {"dot_stages", &Scheduler::setStages},
       flag("turns", pipe::kTurnsAttr),
       count("head_start", pipe::kHeadStartAttr, 0, kMaxCount),
+      count("promoted_columns", pipe::kPromotedColumnsAttr, kFewestPromoted, kMaxCount),
       flag("strided_tickets", pipe::kStridedTicketsAttr),
       count("ticket_lead", pipe::kTicketLeadAttr, 0, kMaxCount),
       count("residents", pipe::kResidentsAttr, 1, kMaxResidents),

@@ -56,7 +56,7 @@ void quantize(const nb::dict &given) {
   options.strided = kiln_needs_strided(&x) || kiln_needs_strided(arguments.out);
   options.has_seqused = arguments.seqused != nullptr;
   if (const std::optional block = call.find("block"))
-    options.block = static_cast<int32_t>(block->integer());
+    options.block = block->count();
   options.rotation = call.flag("rotate") ? KILN_ROTATE_FORTH : KILN_ROTATE_NONE;
   const auto plan =
       rememberedPlan(kiln_quantize_plan_create, kiln_quantize_plan_destroy, options,

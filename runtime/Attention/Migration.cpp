@@ -55,6 +55,22 @@ void addCentring(std::vector<Module> &all) {
   }
 }
 
+/// Backward in fp8 reads digests, and then has the registers for both k and v more often.
+void addDigests(std::vector<Module> &all) {
+  for (const Module &module : std::vector(all)) {
+    const bool isForKeys = module.name == "attention_backward_keys";
+    if ((!isForKeys && module.name != "attention_backward_queries") ||
+        !Digests::suit(module.constants))
+      continue;
+    const Module reader = Digests::reader(module);
+    all.push_back(reader);
+    for (const bool ofKeys : {true, false})
+      all.push_back(Digests::writer(module.constants, ofKeys));
+    if (isForKeys && GradientKernels::areJoint(reader.constants))
+      all.push_back(with(reader, {{"KEY_GRADIENT", true}, {"VALUE_GRADIENT", true}}));
+  }
+}
+
 /// Few rows on split keys have a kernel of their own.
 void addDecoders(std::vector<Module> &all, const Module &forward) {
   const nlohmann::json &constants = forward.constants;
@@ -102,6 +118,7 @@ std::vector<Module> successorsOf(Module recorded) {
     addRemainders(all);
   if (constants["q_descale"] == "PerWideBlock" && constants.value("PAGE_SIZE", 0) == 0)
     addCentring(all);
+  addDigests(all);
   for (const Module &module : std::vector(all))
     if (module.name == "attention_forward") {
       addDecoders(all, module);

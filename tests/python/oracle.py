@@ -231,6 +231,13 @@ class Fp8Oracle(Oracle):
         return 2**-15 * operand.amax(dim=(2, 3), keepdim=True) if operand.numel() else 0
 
 
+class E5m2Oracle(Fp8Oracle):
+    """For a backward pass that rounds its weights and their gradient to e5m2."""
+
+    def _precision(self, q):
+        return torch.float32, 2**-3 + 2**-8
+
+
 @torch.no_grad()
 def assert_accurate(out, lse, q, k, v, **options):
     oracle = Oracle(q, k, v, **options)

@@ -42,6 +42,7 @@ def test_long_rows_keep_their_sums(device, head_dim, noise):
     wanted = exact(q, k, v)
     for out in kiln.attention(**per_head(q, k, v)), kiln.attention(q, k, v, precision="fp8"):
         assert ((out - wanted).abs() / wanted).max() < 0.02
+        assert relative_error(out, wanted) < 0.01
 
 
 @pytest.mark.parametrize("rise", [20, 2000])

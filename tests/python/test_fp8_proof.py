@@ -37,7 +37,8 @@ def test_fp8_training_compiles_nothing_else(device, tmp_path):
     dots = [dot for entry in require(tmp_path)["entries"] for dot in entry["dots"]]
     assert len(dots) >= 2 * (2 + 3 + 4)
     assert {(dot["lhs"], dot["rhs"], dot["accumulator"]) for dot in dots} == {
-        ("e4m3", "e4m3", "f32")
+        ("e4m3", "e4m3", "f32"),
+        ("e5m2", "e4m3", "f32"),
     }
     assert all(bool(dot["instructions"]) == (device == "cuda") for dot in dots)
 

@@ -5,7 +5,7 @@ import random
 import torch
 
 import kiln
-from oracle import Fp8Oracle
+from oracle import E5m2Oracle, Fp8Oracle
 from random_calls import draw_call, seeds
 from support import E4M3, E5M2, guarded_attention, oracle_for
 from textbook import Problem
@@ -88,5 +88,7 @@ def test_backward(device, seed):
     given = {"lse_gradient": lse_gradient, "out_gradient_descale": descale, "wanted": wanted}
     gradients = kiln.attention_backward(incoming, *inputs, out, lse, **given, **options)
     found = {name: getattr(gradients, name) for name in wanted}
-    oracle = oracle_for(*values, kind=Fp8Oracle, **call.options)
+    rescores = options.keys() & {"bias", "softcap", "alibi_slopes"}
+    has_digests = not rescores and not any(block % 128 for block in options["descale_block"])
+    oracle = oracle_for(*values, kind=E5m2Oracle if has_digests else Fp8Oracle, **call.options)
     oracle.check_gradients(found, out, out_gradient, lse_gradient)

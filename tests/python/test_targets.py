@@ -12,6 +12,7 @@ WITHOUT_FP8 = "sm_80", "gfx90a"
 
 PLAIN = {"query_layout": "Dense", "key_layout": "Dense", "visible": ["causal"], "score": []}
 FP8 = {"T": "e4m3"} | dict.fromkeys(["q_descale", "k_descale", "v_descale"], "PerWideBlock")
+DIGESTS = FP8 | {"digests": "Digests", "SCORE_GRADIENT_T": "e5m2", "round_gradient": "bounded"}
 PAGED = {"query_layout": "Packed", "key_layout": "BlockTable", "key_lengths": ["Lengths"]}
 PAGED |= {"PAGE_SIZE": 16}
 SPLIT = PAGED | {"splits": "Splits", "FEW_ROWS": True, "FOLD_HEADS": True}
@@ -24,8 +25,8 @@ WITH_DOTS = {
     "decode": ("attention_decode", PAGED),
     "prefix": ("attention_prefix", PAGED),
     "fp8 forward": ("attention_forward", FP8),
-    "fp8 backward for queries": ("attention_backward_queries", FP8),
-    "fp8 backward for keys": ("attention_backward_keys", FP8 | {"VALUE_GRADIENT": False}),
+    "fp8 backward for queries": ("attention_backward_queries", DIGESTS),
+    "fp8 backward for keys": ("attention_backward_keys", DIGESTS | {"VALUE_GRADIENT": False}),
 }
 OTHERS = {
     "rows": ("attention_backward_rows", {"VALUE_DIM": 128}),
@@ -40,6 +41,7 @@ OTHERS = {
     "block mask": ("block_mask", {}),
     "fp8 centres": ("attention_narrow", {"WHICH": "CENTRES"}),
     "fp8 narrow": ("attention_narrow", {"WHICH": "K"}),
+    "fp8 digests": ("attention_backward_digests", {"HEAD_DIM": 128}),
     "fp8 quantize": ("quantize", {"WIDTH": 128, "ROTATION": 1}),
 }
 

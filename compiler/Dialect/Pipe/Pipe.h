@@ -52,6 +52,8 @@ constexpr llvm::StringLiteral kStridedTicketsAttr = "pipe.strided_tickets";
 constexpr llvm::StringLiteral kTicketLeadAttr = "pipe.ticket_lead";
 /// How many exponentials each thread takes under a dot of stage 1, before it waits for that to end.
 constexpr llvm::StringLiteral kHeadStartAttr = "pipe.head_start";
+/// An fp8 dot that is added to a total computes at most so many of its columns at a time.
+constexpr llvm::StringLiteral kPromotedColumnsAttr = "pipe.promoted_columns";
 /// Dots whose operands both come from memory load at most so much of their depth at a time.
 constexpr llvm::StringLiteral kSliceDepthAttr = "pipe.slice_depth";
 /// Three patterns: the rows and the columns of the matrix instruction's accumulator, and the rows

@@ -89,7 +89,8 @@ private:
   tile::DotSumOp sumBeside(tile::DotOp dot, Operation *last) const {
     int columns = static_cast<int>(dot.getType().getDimSize(1));
     if (!tile::isFp8(dot.getLhs().getType()) || dot.getAcc() || !relayedLoad(dot) ||
-        columnsAtOnce(columns, last != dot) + kMmaColumnStep > kMmaMaxColumns)
+        columnsAtOnce(dot->getParentOfType<func::FuncOp>(), columns, last != dot) + kMmaColumnStep >
+            kMmaMaxColumns)
       return nullptr;
     for (auto sum : dot->getBlock()->getOps<tile::DotSumOp>())
       if (sum.getSource() == dot.getLhs() && last->isBeforeInBlock(sum))

@@ -24,9 +24,12 @@ ArrayAttr fragmentPatterns(MLIRContext *context, Split split) {
                                   SpreadAttr::get(context, {stretchy, {kWarpThreads, 1}})});
 }
 
-int columnsAtOnce(int columns, bool isPromoted) {
+int columnsAtOnce(Operation *kernel, int columns, bool isPromoted) {
   constexpr int kWidestPromotion = 128;
-  return isPromoted && columns > kWidestPromotion && columns % 16 == 0 ? columns / 2 : columns;
+  auto given = kernel->getAttrOfType<IntegerAttr>(kPromotedColumnsAttr);
+  int parts =
+      llvm::divideCeilSigned(columns, given ? static_cast<int>(given.getInt()) : kWidestPromotion);
+  return isPromoted && columns % (parts * kMmaColumnStep) == 0 ? columns / parts : columns;
 }
 
 bool isWholeOperands(RankedTensorType tile, Split split) {

@@ -37,7 +37,7 @@ inline int mmaDepth(mlir::RankedTensorType tile) {
 
 /// How many of its `columns` a dot computes at a time. One that is promoted needs registers for
 /// both the product and the total.
-int columnsAtOnce(int columns, bool isPromoted);
+int columnsAtOnce(mlir::Operation *kernel, int columns, bool isPromoted);
 
 /// Whether each warpgroup's part of a tile is whole left operands, of 16 bits or fp8, which warps
 /// also store in strips.

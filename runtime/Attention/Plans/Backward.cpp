@@ -91,6 +91,7 @@ BackwardPlan::Layout BackwardPlan::layOut(Operands &operands, const Arguments &f
     operands.write("row_terms", takeOutput("row_terms", arguments.row_terms, terms));
   else
     operands.pass("row_terms", workspace.carve(KILN_DTYPE_F32, terms));
+  kernels->gradients.provide(operands, options, shape, workspace);
   provideKeyBlocks(operands, options, shape, forward, workspace);
   provideBlockLists(operands, options, shape, Listed::Queries,
                     {arguments.q_num_blocks, arguments.q_indices, arguments.full_q_num_blocks,

@@ -8,12 +8,12 @@ namespace {
 
 /// One kernel's registers hold the gradients of both keys and values up to this width in all.
 constexpr int kMaxJointWidth = 256;
-/// In fp8 they also hold each product, until it is added to its total.
+/// In fp8 with no digests, they also hold what it takes to measure each tile.
 constexpr int kMaxJointFp8Width = 192;
 
 /// Those that the kernels for queries and for keys share.
 nlohmann::json commonConstants(const BackwardConfiguration &given, const Configuration &forward) {
-  const kiln_dtype incoming = given.quantizesIncoming() ? KILN_DTYPE_E4M3 : given.incomingDtype;
+  const kiln_dtype incoming = given.multipliedIncoming();
   nlohmann::json common = forward.constants();
   common["INCOMING_T"] = spell(incoming);
   common["GRADIENT_T"] = spell(forward.isDelayed ? incoming : forward.outDtype);
@@ -27,6 +27,16 @@ nlohmann::json commonConstants(const BackwardConfiguration &given, const Configu
 
 bool BackwardConfiguration::quantizesIncoming() const {
   return (forward.narrows || isFp8(forward.dtype)) && !isFp8(incomingDtype);
+}
+
+kiln_dtype BackwardConfiguration::multipliedIncoming() const {
+  return quantizesIncoming() ? KILN_DTYPE_E4M3 : incomingDtype;
+}
+
+bool GradientKernels::areJoint(const nlohmann::json &common) {
+  const bool measures = common.at("T") == "e4m3" && !Digests::suit(common);
+  return common.at("HEAD_DIM").get<int>() + common.at("VALUE_DIM").get<int>() <=
+         (measures ? kMaxJointFp8Width : kMaxJointWidth);
 }
 
 Module GradientKernels::rowsModule(const nlohmann::json &common, const std::string &outDtype) {
@@ -61,8 +71,11 @@ auto GradientKernels::walks(const BackwardConfiguration &given)
     -> std::vector<std::pair<Walk, Module>> {
   const Configuration forward = given.forward.multiplying();
   const nlohmann::json common = commonConstants(given, forward);
+  const bool digests = Digests::suit(common);
   std::vector<std::pair<Walk, Module>> walks;
-  const auto addWithTwin = [&](Walk walk, const Module &module) {
+  const auto addWithTwin = [&](Walk walk, Module module) {
+    if (digests)
+      module = Digests::reader(module);
     walks.emplace_back(walk, module);
     if (!forward.isDelayed) // It has no lse to be huge.
       walks.emplace_back(walk, twinForHugeRows(module));
@@ -84,6 +97,11 @@ auto GradientKernels::walks(const BackwardConfiguration &given)
   addBlockHook(queries.constants, forward, Listed::Keys);
   if (!forward.isDelayed)
     walks.emplace_back(Walk::Queries, totalsModule(queries));
+  if (digests) {
+    walks.emplace_back(Walk::Keys, Digests::writer(common, /*ofKeys=*/true));
+    if (given.wants(KILN_GRADIENT_K) || given.wants(KILN_GRADIENT_V))
+      walks.emplace_back(Walk::Queries, Digests::writer(common, /*ofKeys=*/false));
+  }
   if (given.hasCentres)
     queries.constants["centres"] = "Centres";
   if (given.wants(KILN_GRADIENT_BIAS))
@@ -101,8 +119,7 @@ auto GradientKernels::walks(const BackwardConfiguration &given)
     if (keys || values)
       addWithTwin(Walk::Keys, {"attention_backward_keys", constants, forward.mods});
   };
-  if (forward.headWidth + forward.valueWidth <=
-      (isFp8(forward.dtype) ? kMaxJointFp8Width : kMaxJointWidth)) {
+  if (areJoint(common)) {
     addKeys(given.wants(KILN_GRADIENT_K), given.wants(KILN_GRADIENT_V));
   } else {
     addKeys(given.wants(KILN_GRADIENT_K), false);
@@ -120,10 +137,12 @@ std::vector<Module> GradientKernels::modules(const BackwardConfiguration &config
   return modules;
 }
 
-GradientKernels::GradientKernels(const BackwardConfiguration &configuration, Loader &loader) {
+GradientKernels::GradientKernels(const BackwardConfiguration &configuration, Loader &loader)
+    : digests(configuration.multipliedIncoming()) {
   for (const auto &[walk, module] : walks(configuration)) {
     Step step = loader.next();
     anyLearns |= step.learns();
+    digests.note(module, step);
     const int64_t block = step.constant(walk == Walk::Queries ? "BLOCK_Q" : "BLOCK_K");
     walkers.push_back({walk, std::move(step), block});
   }

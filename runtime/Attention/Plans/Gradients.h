@@ -3,9 +3,11 @@
 // The first two leave two terms for each query. From those, one gives the gradients of q and the
 // bias, one or two those of k and v, and one that of the sinks. Only those that are wanted run.
 // Those for q, k and v each have a twin, which works in their place if an lse is huge.
+// In fp8, two more may come between, which write digests.
 // If a block mask is to be built, that comes before them all.
 #pragma once
 
+#include "runtime/Attention/Plans/Digests.h"
 #include "runtime/Attention/Run/Launches.h"
 #include "runtime/Attention/Run/Problem.h"
 
@@ -16,6 +18,8 @@ struct BackwardConfiguration {
   bool wants(kiln_gradient gradient) const { return (gradients & gradient) != 0; }
   /// Whether out_gradient comes in a wider dtype than the kernels multiply in.
   bool quantizesIncoming() const;
+  /// Its dtype in those kernels.
+  kiln_dtype multipliedIncoming() const;
 
   auto operator<=>(const BackwardConfiguration &) const = default;
 
@@ -31,6 +35,9 @@ class GradientKernels {
 public:
   static std::vector<Module> modules(const BackwardConfiguration &configuration);
 
+  /// Whether one kernel with these constants can give the gradients of both k and v.
+  static bool areJoint(const nlohmann::json &common);
+
   /// Those that go with one that gives gradients.
   static Module rowsModule(const nlohmann::json &common, const std::string &outDtype);
   static Module totalsModule(const Module &gradients);
@@ -42,6 +49,12 @@ public:
   const kiln_image *image(size_t index) const;
   /// Whether they add to the gradients of what a mod captures.
   bool learn() const { return anyLearns; }
+
+  /// Finds room for what they pass to one another, beside the row terms.
+  void provide(Operands &operands, const Options &options, const Shape &shape,
+               Workspace &workspace) const {
+    digests.provide(operands, options, shape, workspace);
+  }
 
   void add(Launches &launches, Operands &operands, const Options &options,
            const Shape &shape) const;
@@ -59,6 +72,7 @@ private:
   static std::vector<std::pair<Walk, Module>> walks(const BackwardConfiguration &configuration);
 
   std::vector<Walker> walkers;
+  Digests digests;
   bool anyLearns = false;
 };
 

@@ -59,7 +59,7 @@ int ownColumns(const Emitter &e, Value matrix) {
 struct Part {
   Part(const Emitter &e, MmaOp op, int first) : first(first) {
     auto await = cast<AwaitOp>(*op->user_begin());
-    columns = columnsAtOnce(ownColumns(e, op), !await.getPromotion().empty());
+    columns = columnsAtOnce(e.kernel, ownColumns(e, op), !await.getPromotion().empty());
     hasSums = await.getSums() && first + columns == ownColumns(e, op);
   }
 
