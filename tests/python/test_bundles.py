@@ -74,6 +74,7 @@ SERVE = """
     q, k, v = draw("cpu", 1, 1)
     places = {"positions": integers(0, "cpu"), "block_table": layout["block_table"]}
     kiln.append(k, v, *caches, **places)
+    kiln.append(k, v, *caches, slot_mapping=torch.tensor([[7], [-1]]))
     for dtype in torch.float32, torch.bfloat16:
         cos, sin = normal(2, 16, 32, device="cpu", dtype=dtype)
         kiln.append(k, v, *caches, **places, cos=cos, sin=sin)

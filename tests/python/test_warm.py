@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import kiln
-from support import in_pages, normal, offsets, run_script
+from support import E4M3, in_pages, normal, offsets, run_script
 
 LAYER = {"heads": 4, "kv_heads": 2, "head_dim": 64, "dtype": torch.bfloat16, "causal": True}
 DECODE = {"query_layouts": ["packed"], "key_layouts": ["block_table"], "max_tokens": 8}
@@ -101,6 +101,25 @@ def test_a_layer_takes_attentions_keywords():
     caches, pages = in_pages(normal(2, 2, 40, 2, 64, device="cpu"), [40, 9], 16)
     q, packing = normal(2, 4, 64, device="cpu"), offsets([1, 1], "cpu")
     kiln.attention(q, *caches, causal=True, cu_seqlens_q=packing, **pages, **options)
+    assert kiln.compile_count() == before
+
+
+def test_it_covers_the_forms_that_engines_give():
+    scale, flags = torch.ones(()), torch.tensor([True, False])
+    options = {"causal": flags, "tree_mask": torch.ones(1, 1).bool(), "token_descales": True}
+    options |= {"cache_batch_idx": torch.tensor([1, 0]), "cache_leftpad": torch.tensor([0, 3])}
+    options |= {"mask": torch.ones(46).bool(), "mask_offsets": torch.tensor([0, 9, 46])}
+    options |= {"kv_dtype": E4M3, "out_dtype": E4M3, "out_scale": scale}
+    kiln.warm([LAYER | options], device="cpu", query_dtype=torch.bfloat16, **DECODE)
+
+    before, new = kiln.compile_count(), normal(96, 2, 64, device="cpu")
+    caches, descales = torch.empty(2, 6, 16, 2, 64, dtype=torch.uint8), torch.empty(2, 6, 16, 2)
+    scales = {"k_descale": descales[0], "v_descale": descales[1]}
+    slots = {"slot_mapping": torch.arange(96), "token_descales": True, "kv_dtype": E4M3}
+    kiln.append(new, new, *caches, **slots, **scales)
+    pages = {"block_table": torch.arange(6).int().view(2, 3), "seqused_k": torch.tensor([9, 40])}
+    q, packing = normal(2, 4, 64, device="cpu"), offsets([1, 1], "cpu")
+    kiln.attention(q, *caches, cu_seqlens_q=packing, **pages, **scales, **options)
     assert kiln.compile_count() == before
 
 

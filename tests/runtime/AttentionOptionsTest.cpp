@@ -138,6 +138,8 @@ TEST_F(AttentionOptions, NothingUnplannedIsIgnored) {
   KILN_EXPECT_REFUSAL(mask);
   KILN_EXPECT_REFUSAL(mask_bits);
   KILN_EXPECT_REFUSAL(mask_offsets);
+  KILN_EXPECT_REFUSAL(causal_sequences);
+  KILN_EXPECT_REFUSAL(tree_mask);
   KILN_EXPECT_REFUSAL(bias);
   KILN_EXPECT_REFUSAL(alibi_slopes);
   KILN_EXPECT_REFUSAL(sinks);

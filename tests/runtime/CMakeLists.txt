@@ -1,7 +1,7 @@
 # Through libkiln.so, as a user's program reaches it.
 kiln_add_test_program(runtime-tests
-  AttentionOptionsTest.cpp AttentionTest.cpp BackwardTest.cpp CachingTest.cpp Fp8Test.cpp
-  KernelTest.cpp ModsTest.cpp PlanForTest.cpp ServingTest.cpp TuningTest.cpp)
+  AttentionOptionsTest.cpp AttentionTest.cpp BackwardTest.cpp CachingTest.cpp EnginesTest.cpp
+  Fp8Test.cpp KernelTest.cpp ModsTest.cpp PlanForTest.cpp ServingTest.cpp TuningTest.cpp)
 target_link_libraries(runtime-tests PRIVATE Kiln::kiln kiln-image)
 # It uses the cache's `Kernel`, and the others the public one.
 set_source_files_properties(CachingTest.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
