@@ -105,7 +105,8 @@ std::vector<std::string> warm(const nb::dict &given, const std::vector<nb::dict>
                                call.flag("unsplit") ? uint32_t{KILN_CHOICE_SPLITS} : 0,
                            .rotaries = static_cast<uint32_t>(count("rotaries")),
                            .angle_dtype = dtype("angle_dtype"),
-                           .merges = true};
+                           .merges = true,
+.also = text("also")};
 
   std::vector<std::string> paths;
   const auto note = [](void *paths, const kiln_image *image, size_t, size_t) {

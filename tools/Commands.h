@@ -61,6 +61,7 @@ struct WarmOptions {
   std::vector<int> pageSizes{16};
   std::vector<kiln_layout> queryLayouts, keyLayouts;
   std::vector<kiln_rotary> rotaries{KILN_ROTARY_HALVES, KILN_ROTARY_INTERLEAVED};
+  std::string also;
   int maxSequences = 0, maxTokens = 0, maxKeys = 0;
   bool batchInvariant = false, skipsUnsplit = false;
 

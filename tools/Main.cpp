@@ -128,6 +128,10 @@ void addEngineFlags(CLI::App &command, WarmOptions &options) {
       .add_option("--angle-dtype", options.angleDtype,
                   "Of cos and sin; by default f32 and the model's")
       ->check(wideFloats);
+  command
+      .add_option("--also", options.also,
+                  "Options that some calls add, such as tree_mask or token_descales+out_scale")
+      ->join(',');
   command.add_option("--max-sequences", options.maxSequences, "In a call")->check(atLeast(1));
   command.add_option("--max-tokens", options.maxTokens, "Queries in a call")->check(atLeast(1));
   command.add_option("--max-keys", options.maxKeys, "In a sequence")->check(atLeast(1));

@@ -45,6 +45,7 @@ def warm(
     unsplit: bool = True,
     rotaries: Iterable[Literal["halves", "interleaved"]] = ("halves", "interleaved"),
     angle_dtype: torch.dtype | None = None,
+    also: Iterable[str] = (),
     jobs: int = 0,
 ) -> list[str]:
     """Compiles, in parallel, every kernel that serving a model within these limits may need.
@@ -69,6 +70,8 @@ def warm(
         unsplit: Whether some calls pass `split=False`.
         rotaries: The ways in which `append` and `rotary` turn keys and queries, if any.
         angle_dtype: Of cos and sin. By default both float32 and the layers' own.
+        also: The names of flags and tensors that some calls have beyond their layer's own, such as
+            "tree_mask". Those that a call has together are joined, as "token_descales+out_scale".
         jobs: Compiles at a time. Zero means one for each core.
     """
     if bundle is not None and device is not None:
@@ -89,6 +92,7 @@ def warm(
         "unsplit": bool(unsplit),
         "rotaries": _flags("rotaries", rotaries, _ROTARIES),
         "angle_dtype": angle_dtype,
+        "also": also if isinstance(also, str) else ",".join(also),
         "jobs": jobs,
     }
     layers = []

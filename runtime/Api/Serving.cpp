@@ -4,6 +4,7 @@
 #include "runtime/Attention/Plans/Forward.h"
 #include "runtime/Attention/Plans/Merge.h"
 #include "runtime/Warm/Model.h"
+#include "runtime/Warm/Variations.h"
 #include "runtime/Warm/Warm.h"
 
 struct kiln_append_plan : kiln::attention::AppendPlan {
@@ -39,7 +40,7 @@ warm::Needs needsOf(const kiln_engine &given) {
     layers.push_back({attention::Values::of(sized(layer.options, "a layer's options")), layer.heads,
                       layer.kv_heads, layer.key_layouts});
   }
-  return warm::findNeeds(layers, engine);
+  return warm::findNeeds(warm::withVariations(layers, given.also ? given.also : ""), engine);
 }
 
 attention::Module moduleOf(Json variant) {

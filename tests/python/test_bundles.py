@@ -105,6 +105,16 @@ def test_a_bundle_serves_with_no_compiler_and_no_writing(tmp_path):
     assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
 
 
+def test_what_an_engine_adds_to_a_config(tmp_path):
+    also = "--also", "tree_mask", "--also", "causal_sequences+out_scale"
+    kernels = warm(saved(tmp_path, LLAMA), tmp_path / "bundle", *also, *PROMPTS)
+    assert {(*x["visible"], x["finish"], x["OUT_T"]) for x in kernels} == {
+        ("causal", "as_it_is", "bf16"),
+        ("causal", "TreeMask", "as_it_is", "bf16"),
+        ("CausalWhereFlagged", "Scaled", "e4m3"),
+    }
+
+
 def test_a_nested_config(tmp_path):
     file = saved(tmp_path, NESTED) / "config.json"
     kernels = warm(file, tmp_path / "bundle", "--batch-invariant", *PROMPTS)

@@ -146,6 +146,8 @@ def test_a_config_stands_for_its_layers(tmp_path):
         ({}, {"max_keys": -1}, "max_keys: expected 0 or more"),
         ({}, {"key_layouts": ["paged"]}, "key_layouts: expected some of"),
         ({}, {"query_dtype": torch.float16}, "query_dtype: expected e4m3 or the layers' bf16"),
+        ({}, {"also": ["sinks+tree"]}, "also: attention has no option 'tree'"),
+        ({}, {"also": ["softcap"]}, "also: softcap needs a value"),
         ({}, {"target": "cpu"}, "target: it needs a bundle"),
     ],
 )

@@ -44,7 +44,8 @@ kiln_engine engineOf(const WarmOptions &options) {
           .sometimes_forbidden = options.skipsUnsplit ? 0 : uint32_t{KILN_CHOICE_SPLITS},
           .rotaries = flags(options.rotaries),
           .angle_dtype = dtype(options.angleDtype),
-          .merges = true};
+          .merges = true,
+.also = options.also.c_str()};
 }
 
 void addModel(Work &work, const fs::path &file, const WarmOptions &options) {

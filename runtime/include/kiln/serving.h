@@ -166,6 +166,11 @@ typedef struct kiln_engine {
   uint32_t rotaries;
   kiln_dtype angle_dtype; ///< Zero means both f32 and the layers' own.
   bool merges;            ///< Whether it uses a merge plan.
+
+  /// NULL, or the names of flags and tensors that some calls have beyond their layer's own. Commas
+  /// part the kinds of call, and "+" joins what one has together: "tree_mask,sinks+out_scale". With
+  /// out_scale the output is e4m3, and causal_sequences takes the place of causal.
+  const char *also;
 } kiln_engine;
 
 typedef struct kiln_warm_options {
