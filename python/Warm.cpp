@@ -106,7 +106,7 @@ std::vector<std::string> warm(const nb::dict &given, const std::vector<nb::dict>
                            .rotaries = static_cast<uint32_t>(count("rotaries")),
                            .angle_dtype = dtype("angle_dtype"),
                            .merges = true,
-.also = text("also")};
+                           .also = text("also")};
 
   std::vector<std::string> paths;
   const auto note = [](void *paths, const kiln_image *image, size_t, size_t) {

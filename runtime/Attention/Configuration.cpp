@@ -52,7 +52,7 @@ Configuration Configuration::multiplying() const {
   Configuration inner = *this;
   if (!narrows)
     return inner;
-  inner.dtype = inner.kvDtype = KILN_DTYPE_E4M3;
+  inner.dtype = inner.kvDtype = inner.keyDtype = KILN_DTYPE_E4M3;
   inner.descaling.fill(descalingOf(KILN_DTYPE_E4M3, KILN_NARROW_BLOCK));
   inner.strided = areResultsStrided;
   inner.hooked[Row("cache_batch_idx").number] = false; // The copies are in order.

@@ -50,7 +50,7 @@ struct Configuration {
 
   kiln_device_type deviceType;
   int32_t deviceIndex;
-  kiln_dtype dtype, kvDtype, outDtype, biasDtype;
+  kiln_dtype dtype, kvDtype, keyDtype, outDtype, biasDtype;
   int32_t headWidth, valueWidth, pageSize, decodeRows;
   std::array<bool, kOptions.size()> hooked; ///< For each row, whether it has a hook that is on.
   std::array<Descaling, 3> descaling;       ///< Of q, k and v.

@@ -147,6 +147,7 @@ inline constexpr std::array kOptions{
     Option{"descale_block[2]", &Values::vBlock},
     KILN_VALUE(token_descales),
     KILN_VALUE(kv_dtype),
+    KILN_VALUE(wide_keys),
     KILN_VALUE(out_dtype),
     KILN_ARGUMENT(out_scale, KILN_HAS(out_scale), Form::Number)
         .hook("finish", "Scaled", "scale")

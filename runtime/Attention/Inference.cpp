@@ -74,8 +74,11 @@ void inferFromTensors(Values &values, const Arguments &arguments) {
   if (values.device.type == KILN_DEVICE_CPU)
     values.device = q.device;
   fillIn(values.dtype, q.dtype);
-  if (isFp8(k.dtype) && (q.dtype == KILN_DTYPE_F16 || q.dtype == KILN_DTYPE_BF16))
-    fillIn(values.kv_dtype, k.dtype);
+  if (q.dtype == KILN_DTYPE_F16 || q.dtype == KILN_DTYPE_BF16) {
+    values.wide_keys |= values.has_qv && k.dtype == q.dtype && isFp8(v.dtype);
+    if (const kiln_dtype cached = values.wide_keys ? v.dtype : k.dtype; isFp8(cached))
+      fillIn(values.kv_dtype, cached);
+  }
   if (const kiln_tensor *out = arguments.out)
     if (isFp8(out->dtype) || (isWideFloat(out->dtype) && (isFp8(q.dtype) || values.precision)))
       fillIn(values.out_dtype, out->dtype);

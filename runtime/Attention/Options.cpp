@@ -90,7 +90,9 @@ void Options::checkTypes() {
     if (isSet && !isInFp8())
       expectFp8Inputs(name, dtype);
   if (token_descales)
-    expectFp8Inputs("token_descales", dtype);
+    expectFp8Inputs("token_descales", kv_dtype);
+  if (wide_keys && (!has_qv || kv_dtype == dtype))
+    refuse("wide_keys: they go with qv in 16 bits, and v in fp8");
   if (token_descales && (kBlock | vBlock) != 0)
     refuse("descale_blocks and token_descales exclude each other");
 }
@@ -166,13 +168,15 @@ void Options::configure() {
               .deviceIndex = device.index,
               .dtype = dtype,
               .kvDtype = kv_dtype,
+              .keyDtype = wide_keys ? dtype : kv_dtype,
               .outDtype = out_dtype,
               .biasDtype = bias_dtype == kiln_dtype{} ? KILN_DTYPE_F32 : bias_dtype,
               .headWidth = tileWidth(head_dim),
               .valueWidth = tileWidth(value_dim),
               .pageSize = page_size,
               .decodeRows = decodeRows,
-              .descaling = {descalingOf(dtype, qBlock), ofCache(kBlock), ofCache(vBlock)},
+              .descaling = {descalingOf(dtype, qBlock),
+                            wide_keys ? Descaling::None : ofCache(kBlock), ofCache(vBlock)},
               .splits = splits,
               .blockMask = block_mask,
               .strided = strided,

@@ -61,7 +61,8 @@ struct Tensors {
     };
     q = rows(given.dtype, given.query_layout, lengths.queries, layer.heads, given.head_dim);
     out = rows(given.out_dtype, given.query_layout, lengths.queries, layer.heads, given.value_dim);
-    k = rows(given.kv_dtype, given.key_layout, lengths.keys, layer.kvHeads, given.head_dim);
+    k = rows(given.wide_keys ? given.dtype : given.kv_dtype, given.key_layout, lengths.keys,
+             layer.kvHeads, given.head_dim);
     v = rows(given.kv_dtype, given.key_layout, lengths.keys, layer.kvHeads, given.value_dim);
     offsets = contiguous(KILN_DTYPE_I32, given.device, {lengths.sequences + 1});
     lse = q.rank == 3

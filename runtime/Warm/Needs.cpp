@@ -92,6 +92,11 @@ public:
     for (const Layer &given : layers) {
       const Layer layer = completed(given, engine);
       addAppends(layer);
+      if (layer.options.wide_keys) {
+        Layer keys = layer;
+        keys.options.kv_dtype = keys.options.dtype, keys.options.token_descales = false;
+        addAppends(keys);
+      }
       if (engine.merges)
         needs.merges.push_back({.device = engine.device, .dtype = layer.options.out_dtype});
       for (const kiln_dtype dtype : queryDtypes(layer.options))
@@ -104,7 +109,8 @@ public:
 
 private:
   std::set<kiln_dtype> queryDtypes(const attention::Values &options) const {
-    const bool mayBeFp8 = options.kv_dtype == KILN_DTYPE_E4M3 && options.precision == kiln_dtype{};
+    const bool mayBeFp8 = options.kv_dtype == KILN_DTYPE_E4M3 &&
+                          options.precision == kiln_dtype{} && !options.wide_keys;
     if (engine.query_dtype == kiln_dtype{})
       return {options.dtype, mayBeFp8 ? KILN_DTYPE_E4M3 : options.dtype};
     if (engine.query_dtype != KILN_DTYPE_E4M3 && engine.query_dtype != options.dtype)
@@ -119,7 +125,8 @@ private:
     const bool statesLengths = options.has_seqused_k || options.has_last_page_len;
     if (keys == KILN_LAYOUT_PACKED ? queries == keys : keys == KILN_LAYOUT_DENSE && !statesLengths)
       addPrompts(layer);
-    if (keys == KILN_LAYOUT_PACKED)
+    if (keys == KILN_LAYOUT_PACKED ||
+        (keys == KILN_LAYOUT_PAGE_LIST && options.has_cache_batch_idx))
       return;
 
     if (!statesLengths)
@@ -135,7 +142,7 @@ private:
     layer.options.kv_dtype = layer.options.dtype;
     layer.options.has_seqused_k = layer.options.has_last_page_len = false;
     layer.options.has_cache_batch_idx = layer.options.has_cache_leftpad = false;
-    layer.options.token_descales = false;
+    layer.options.token_descales = layer.options.wide_keys = false;
     ask(layer);
   }
 

@@ -83,7 +83,7 @@ def test_a_descale_of_q_for_each_kv_head(step, shape):
     assert not torch.equal(step.run(), expected)
 
 
-@pytest.mark.parametrize("dtype", [E4M3], ids=str)
+@pytest.mark.parametrize("dtype", [E4M3, torch.bfloat16], ids=["e4m3", "bf16"])
 def test_a_descale_for_each_token_and_head(step, dtype):
     """They are powers of two, so that the oracle's keys and values are exact."""
     device, kind, wide = step.q.device, Oracle, dtype
@@ -100,6 +100,20 @@ def test_a_descale_for_each_token_and_head(step, dtype):
 
     values = ((x.float() * d[..., None]).to(wide) for x, d in zip(caches, descales, strict=True))
     oracle = kind(q.to(wide), *values, **options)
+    oracle.check_out(out)
+    oracle.check_lse(lse)
+
+
+def test_a_wide_rotary_part_beside_an_fp8_latent(device):
+    width = 512 if device == "cuda" else 64
+    q, k, _ = draw(device, 2, 300, heads=(16, 1), head_dim=width + 32)
+    (latent, rotary), layout = in_pages(k.split([width, 32], dim=-1), [300, 70], 64)
+    latent, descale = latent.to(E4M3), torch.tensor(0.5, device=device)
+    options = {"qv": q[..., :width], "v_descale": descale, "split_keys": 64}
+    out, lse = guarded_attention(q[..., width:], rotary, latent, **options, **layout)
+
+    values = latent.to(q.dtype) * 0.5
+    oracle = Oracle(q, torch.cat([values, rotary], dim=-1), values, **layout)
     oracle.check_out(out)
     oracle.check_lse(lse)
 
@@ -172,6 +186,7 @@ def test_rows_of_a_block_table_are_picked_and_padded(step, page_size):
         ({"causal": torch.ones(2).bool()}, r"causal_sequences: expected the shape \(batch\)"),
         ({"causal": True, "causal_sequences": torch.ones(3).bool()}, "causal and causal_sequences"),
         ({"token_descales": True}, "token_descales: it is for e4m3 inputs"),
+        ({"wide_keys": True}, "wide_keys: they go with qv"),
         ({"out_scale": torch.ones(())}, "out_scale: it is for e4m3 inputs"),
         ({"kv_dtype": E4M3}, "k: expected dtype e4m3"),
         (

@@ -45,7 +45,7 @@ kiln_engine engineOf(const WarmOptions &options) {
           .rotaries = flags(options.rotaries),
           .angle_dtype = dtype(options.angleDtype),
           .merges = true,
-.also = options.also.c_str()};
+          .also = options.also.c_str()};
 }
 
 void addModel(Work &work, const fs::path &file, const WarmOptions &options) {

@@ -102,6 +102,8 @@ class Options(TypedDict, total=False):
     """So many tokens of q, k and v share a descale, which is then as `kiln.quantize` gives it."""
     token_descales: bool | None
     """`k_descale` and `v_descale` are as k without its last axis."""
+    wide_keys: bool | None
+    """With `qv`: k has q's dtype, beside a v in fp8. A call's tensors say so by themselves."""
     kv_dtype: torch.dtype | None
     """The kind of fp8 in a k and v of uint8."""
     out_dtype: torch.dtype | None

@@ -22,7 +22,7 @@ void addBlockHook(nlohmann::json &constants, const Configuration &configuration,
 
 Module blockMaskBuilder(const Configuration &configuration, Listed listed) {
   nlohmann::json constants{{"T", spell(configuration.dtype)},
-                           {"KV_T", spell(configuration.kvDtype)},
+                           {"KV_T", spell(configuration.keyDtype)},
                            {"place", configuration.hooks("place")},
                            {"visible", configuration.hooks("visible")},
                            {"mask_mod", configuration.hook("mask_mod")},

@@ -18,6 +18,8 @@ static Module attendingModule(const Configuration &given) {
   nlohmann::json constants = given.constants();
   constants["OUT_T"] = spell(given.outDtype);
   constants["KV_T"] = spell(given.kvDtype);
+  if (given.keyDtype != given.kvDtype)
+    constants["KEY_T"] = spell(given.keyDtype);
   constants["FEW_ROWS"] = given.fewRows;
   constants["PAGE_SIZE"] = given.pageSize;
   constants["FOLD_HEADS"] = given.foldsHeads;

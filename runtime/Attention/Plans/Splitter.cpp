@@ -27,7 +27,7 @@ constexpr int kSpareColumns = 3;
 
 std::array<Module, 2> Splitter::modules(kiln_splits splits, const nlohmann::json &forward) {
   Module split{"attention_split", sequenceConstants(forward)};
-  split.constants["KV_T"] = forward.at("KV_T");
+  split.constants["KV_T"] = forward.value("KEY_T", forward.at("KV_T"));
   split.constants["rule"] = splits == KILN_SPLITS_INVARIANT ? "Invariant" : "Balanced";
   return {split, mergeModule(forward)};
 }

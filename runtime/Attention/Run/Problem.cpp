@@ -183,14 +183,17 @@ private:
     };
     const Descaled queries = shape.ofQueries(options), keys = shape.ofKeys(options);
     read("q_descale", "q_descale", given.q_descale, queries, options.qBlock, options.dtype);
-    if (options.token_descales) {
-      const Axes tokens{shape.keySlabs, shape.keys, shape.kvHeads};
-      operands.read("k_descale.factors", take("k_descale", given.k_descale, tokens));
-      operands.read("v_descale.factors", take("v_descale", given.v_descale, tokens));
-      return;
-    }
-    read("k_descale", "k_descale", given.k_descale, keys, options.kBlock, options.kv_dtype);
-    read("v_descale", "v_descale", given.v_descale, keys, options.vBlock, options.kv_dtype);
+    const auto readOfCache = [&](Name hook, const char *name, const kiln_tensor *tensor,
+                                 int32_t block, kiln_dtype dtype) {
+      if (options.token_descales && isFp8(dtype))
+        operands.read(hook / "factors",
+                      take(name, tensor, {shape.keySlabs, shape.keys, shape.kvHeads}));
+      else
+        read(hook, name, tensor, keys, block, dtype);
+    };
+    readOfCache("k_descale", "k_descale", given.k_descale, options.kBlock,
+                options.compiled.keyDtype);
+    readOfCache("v_descale", "v_descale", given.v_descale, options.vBlock, options.kv_dtype);
   }
 
   void readCaptures() {

@@ -177,6 +177,9 @@ typedef struct kiln_plan_options {
   bool has_tree_mask;
   /// k_descale and v_descale have a factor for each token and head, and lie as k and v do.
   bool token_descales;
+  /// With qv: only v has kv_dtype, and k has q's. So MLA keeps its rotary part beside an fp8
+  /// latent.
+  bool wide_keys;
   /// Sequences that start with the same pages read them only once. Only kiln_plan_for heeds it, for
   /// decode with no option that tells such keys apart.
   bool share_prefixes;
