@@ -12,7 +12,7 @@ SHARED = 1  # The row of a step that has each sequence's shared keys.
 
 
 class Forest:
-    """Each sequence is a path: so many pages from each of some named runs, and then its own keys."""
+    """Each sequence is a path: so many pages from each of some named runs, and then its own."""
 
     def __init__(self, device, paths, page_size=16, queries=None, heads=(4, 2), head_dim=64):
         runs, rows, self.lengths, pages = {}, [], [], 0
@@ -74,7 +74,9 @@ def test_random_trees(device, seed):
     branches = [[]]
     for name in "abcde":
         branches.append([*rng.choice(branches), (name, rng.randrange(100, 600) // page_size + 1)])
-    paths = [(rng.choice(branches), rng.randrange(queries, 90)) for _ in range(rng.randrange(8, 80))]
+    paths = [
+        (rng.choice(branches), rng.randrange(queries, 90)) for _ in range(rng.randrange(8, 80))
+    ]
     counts = [queries, *(rng.randrange(queries + 1) for _ in paths[1:])]
     forest = Forest(device, paths, page_size, counts)
     assert any(forest.shared())
