@@ -14,35 +14,9 @@ from support import ROOT, run_script
 
 PAGES = {page.name: page for page in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]}
 
-# What each page's Python takes for granted. That of language.md is lit's to compile.
+# What a page's Python takes for granted, if anything. That of language.md is lit's to compile.
 GIVEN = {
-    "README.md": "",
-    "compat.md": "",
-    "variants.md": "import kiln, torch",
-    "embedding.md": "import kiln, torch",
-    "python.md": f"""
-        import os, torch
-        os.chdir({str(ROOT)!r})
-        a, b, c = torch.randn(3, 64, 64, dtype=torch.float16)
-    """,
-    "fp8.md": """
-        import kiln, torch
-        q, k, v = torch.randn(3, 1, 100, 2, 64, dtype=torch.bfloat16)
-        qkv = torch.randn(100, 3, 2, 64).to(torch.float8_e4m3fn)
-        d_o, cu_seqlens, longest = qkv[:, 0], torch.tensor([0, 100], dtype=torch.int32), 100
-    """,
-    "serving.md": """
-        import kiln, torch
-        from functools import partial
-        normal = partial(torch.randn, dtype=torch.bfloat16)
-        integers = partial(torch.tensor, dtype=torch.int32)
-        (q, k, v), (k_cache, v_cache) = normal(3, 2, 4, 64), normal(2, 2, 16, 4, 64)
-        positions, owners, offsets = integers([3, 7]), integers([0, 1]), integers([0, 1, 2])
-        table, lengths, (cos, sin) = owners[:, None], positions + 1, normal(2, 16, 32)
-        slots = 16 * owners + positions
-        cache = normal(2, 16, 1, 576)
-        q_rope, q_latent = normal(2, 1, 4, 64), normal(2, 1, 4, 512)
-    """,
+    "python.md": f"import os; os.chdir({str(ROOT)!r})",
     "tuning.md": """
         import kiln, os, tempfile, torch
         choices = tempfile.TemporaryDirectory()
@@ -54,9 +28,9 @@ GIVEN = {
     """,
     "transformers.md": """
         import tempfile
-        from transformers import AutoModelForCausalLM, GPT2Config
+        from transformers import GPT2Config, GPT2LMHeadModel
         folder = tempfile.TemporaryDirectory()
-        tiny = AutoModelForCausalLM.from_config(GPT2Config(n_embd=12, n_layer=1))
+        tiny = GPT2LMHeadModel(GPT2Config(n_embd=12, n_layer=1))
         tiny.save_pretrained(name := folder.name)
     """,
     "pytorch.md": """
@@ -75,7 +49,7 @@ def examples(name, language):
     "name", sorted(name for name in PAGES if examples(name, "python") and name != "language.md")
 )
 def test_python_examples(name):
-    run_script("\n".join([textwrap.dedent(GIVEN[name]), *examples(name, "python")]))
+    run_script("\n".join([textwrap.dedent(GIVEN.get(name, "")), *examples(name, "python")]))
 
 
 # What the C and the C++ take for granted. The GPU that they name is played by the CPU.
@@ -121,7 +95,7 @@ def test_c_examples(tmp_path):
 def test_commands(tmp_path, monkeypatch):
     monkeypatch.setenv("KILN_CACHE_DIR", str(tmp_path))
     program = Path(kiln.__file__).parent / "bin" / "kiln"
-    lines = "".join(examples("command.md", "sh")).splitlines()
+    lines = "".join(examples("command.md", "sh") + examples("fmha.md", "sh")).splitlines()
     commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("kiln ")]
     assert len(commands) >= 9
     for words in commands:
@@ -142,6 +116,11 @@ def test_links(name):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), (path, anchor)
+
+
+def test_the_readme_leads_to_every_page():
+    linked = re.findall(r"]\(docs/([\w-]+\.md)", PAGES["README.md"].read_text())
+    assert {page.name for page in (ROOT / "docs").glob("*.md")} == {*linked}
 
 
 def test_each_promise_has_its_tests():
