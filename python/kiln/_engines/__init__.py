@@ -1,0 +1,1 @@
+"""What the back ends for vLLM and SGLang have in common."""
