@@ -90,10 +90,13 @@ int main() try {
   const kiln_tensor q = heads(8, 8, 32), out = heads(8, 8, 32), cache = heads(64, 16, 8);
   const kiln_tensor table = bench.tensor(KILN_DTYPE_I32, {8, 8});
   const kiln_tensor lengths = bench.tensor(KILN_DTYPE_I32, {8});
-  const kiln_plan_arguments paged{
+  kiln_plan_arguments paged{
       .q = &q, .k = &cache, .v = &cache, .out = &out, .seqused_k = &lengths, .block_table = &table};
   bench.measure("paged, whole", {.causal = true, .forbidden = KILN_CHOICE_SPLITS}, paged);
   bench.measure("paged, split", {.causal = true}, paged);
+  const kiln_tensor fewer = heads(8, 2, 32), replies = heads(8, 2, 32);
+  paged.q = &fewer, paged.out = &replies;
+  bench.measure("decode", {.causal = true}, paged);
 
   const kiln_tensor kv = heads(1, 64, 8), values = heads(64, 16, 8);
   const kiln_tensor slots = bench.tensor(KILN_DTYPE_I64, {64});

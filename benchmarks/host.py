@@ -40,9 +40,10 @@ def main() -> None:
     measure("dense, with a ticket counter", q.repeat(8, 1, 1, 1), kv.repeat(8, 1, 1, 1), {})
     measure("paged, whole", drafts, cache, paged | {"split": False})
     measure("paged, split", drafts, cache, paged)
+    measure("decode", drafts[:, :2].contiguous(), cache, paged)
     measure("dense, under autograd", q.clone().requires_grad_(), kv, {"causal": True})
 
-    new, slots, values = kv[0, :64], pages.flatten().long(), cache.clone()
+    new, slots, values = kv[0, :64].clone(), pages.flatten().long(), cache.clone()
     writing = microseconds(lambda _: kiln.append(new, new, cache, values, slot_mapping=slots))
     print(f"cache write: {writing:.1f} us")
 
