@@ -42,7 +42,11 @@ def pieces(monkeypatch):
 
     def read(batch, packed=False):
         columns = batch + 1 + 2 * packed
-        counts = seen[-1][128 : 128 + 16 * columns].view(torch.int32).view(4, -1)[1].diff().tolist()
+        # Counters come first. The table's running sum of tickets starts at zero, and rises.
+        lines = seen[-1][:1024].view(torch.int32).view(-1, 32)
+        start = 128 * int(((lines[:, 0] == 0) & (lines[:, 1] > 0)).nonzero()[0])
+        table = seen[-1][start : start + 16 * columns].view(torch.int32).view(4, -1)
+        counts = table[1].diff().tolist()
         return counts[1:-1] if packed else counts
 
     return read
