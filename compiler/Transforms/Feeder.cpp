@@ -93,7 +93,7 @@ Value Feeder::inShared(Value value) {
   return placed = ShareOp::create(b, type, value, nullptr);
 }
 
-Value Feeder::addRing(tile::LoadOp load, RankedTensorType type, IntegerAttr depth, Value staging) {
+RingOp Feeder::addRing(tile::LoadOp load, RankedTensorType type, IntegerAttr depth, Value staging) {
   auto b = ImplicitLocOpBuilder::atBlockBegin(load.getLoc(), &kernel.front());
   if (staging)
     b.setInsertionPointAfterValue(staging);
@@ -105,7 +105,7 @@ Value Feeder::fetch(tile::LoadOp load, Value ring) {
   auto access = tile::Access::of(load);
   Value staging = ring.getDefiningOp<RingOp>().getStaging();
   return access.create<FetchOp>(b, b.getType<SlotType>(tileOf(ring)), ring,
-                                isBulk(tileOf(staging ? staging : ring), access));
+                                isBulk(filledTileOf(staging ? staging : ring), access));
 }
 
 MmaOp Feeder::start(tile::DotOp dot, Operand lhs, Operand rhs) {

@@ -46,8 +46,8 @@ protected:
 
   /// A slot that holds `value`, or else a copy that workers share.
   mlir::Value inShared(mlir::Value value);
-  mlir::Value addRing(tile::LoadOp load, mlir::RankedTensorType type, mlir::IntegerAttr depth,
-                      mlir::Value staging = {});
+  pipe::RingOp addRing(tile::LoadOp load, mlir::RankedTensorType type, mlir::IntegerAttr depth,
+                       mlir::Value staging = {});
   mlir::Value fetch(tile::LoadOp load, mlir::Value ring);
   static pipe::MmaOp start(tile::DotOp dot, Operand lhs, Operand rhs);
 

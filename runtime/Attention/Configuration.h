@@ -58,7 +58,7 @@ struct Configuration {
   kiln_block_mask_kind blockMask;
   bool strided, foldsHeads, fewRows, isScalePositive, modsGather, hasStatistics, hasRemainder;
   bool hasRoughWeights;
-  bool sharesPrefixes, routesPrompts;
+  bool sharesPrefixes, routesPrompts, turnsValues;
   bool roundsQueries;     ///< Under `precision`, if k and v are fp8: the kernel rounds q itself.
   bool narrows;           ///< Under `precision`, if they are not.
   bool areResultsStrided; ///< Then these alone decide `strided` for the kernels that multiply.

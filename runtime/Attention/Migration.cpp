@@ -4,6 +4,7 @@
 #include "runtime/Attention/Plans/Decoder.h"
 #include "runtime/Attention/Plans/Forward.h"
 #include "runtime/Attention/Plans/Splitter.h"
+#include "runtime/Attention/Plans/Turner.h"
 
 namespace kiln::attention {
 namespace {
@@ -93,6 +94,16 @@ void addWholePrompts(std::vector<Module> &all, const Module &forward) {
     all.push_back(with(forward, {{"splits", "Whole"}, {"FOLD_HEADS", false}}));
 }
 
+/// Long calls in fp8 transpose their values first.
+void addTurning(std::vector<Module> &all, const Module &forward) {
+  const nlohmann::json &constants = forward.constants;
+  if (constants.at("T") != "e4m3" || constants.value("PAGE_SIZE", 0) > 0 ||
+      constants.value("splits", "Whole") != "Whole" || constants.value("FOLD_HEADS", false) ||
+      constants.value("FEW_ROWS", false) || constants.value("STRIDED", false))
+    return;
+  all.insert(all.end(), {with(forward, {{"turned", "TurnedValues"}}), Turner::module(constants)});
+}
+
 /// Invariant plans give prompts a kernel of their own.
 void addRoutes(std::vector<Module> &all, const Module &forward) {
   const nlohmann::json &constants = forward.constants;
@@ -124,6 +135,7 @@ std::vector<Module> successorsOf(Module recorded) {
       addDecoders(all, module);
       addWholePrompts(all, module);
       addRoutes(all, module);
+      addTurning(all, module);
     }
   for (const Module &module : std::vector(all))
     if (module.name == "attention_forward" && module.constants["T"] == "e4m3" &&

@@ -188,6 +188,7 @@ void Options::configure() {
               .hasStatistics = has_statistics,
               .hasRemainder = has_remainder,
               .hasRoughWeights = isInFp8() && without_lse && !has_statistics && dropout == 0,
+              .turnsValues = turnsValues,
               .roundsQueries = precision == kv_dtype,
               .narrows = narrows,
               .areResultsStrided = narrows && strided && !hasPlainResults,

@@ -11,7 +11,8 @@ struct Extras {
   /// q and k are given whole, with qv and v as their first value_dim columns.
   bool isLatent = false;
   bool hasPlainResults = false; ///< They are not strided, even if the inputs are.
-  int32_t decodeRows = 0; ///< If not zero, attention_decode attends, in tiles of so many rows.
+  int32_t decodeRows = 0;   ///< If not zero, attention_decode attends, in tiles of so many rows.
+  bool turnsValues = false; ///< v is in fp8, and is transposed once before the kernel that attends.
 };
 
 /// Checked, with defaults filled in and nothing borrowed.

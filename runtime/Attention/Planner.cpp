@@ -21,6 +21,10 @@ constexpr int kLatentWidth = 512;
 /// Looking for shared prefixes takes as long as reading about 3% of this.
 constexpr double kBytesWorthALook = 600e6;
 constexpr int64_t kManySequences = 4;
+/// Turning a key's value takes as long as it saves for so many rows of queries.
+constexpr int64_t kRowsWorthATurn = 4096;
+/// Fewer keys in a sequence do not pay for the launch.
+constexpr int64_t kKeysWorthATurn = 1024;
 
 /// Makes the choices that change only a call's speed and rounding.
 class Chooser {
@@ -89,6 +93,18 @@ public:
     values.share_prefixes |=
         may(KILN_CHOICE_SHARE_PREFIXES) &&
         (arguments.step || (sequences >= kManySequences && bytes > kBytesWorthALook));
+  }
+
+  bool chooseTurning() const {
+    const bool multipliesFp8 = values.precision ? !isFp8(k.dtype) : isFp8(values.dtype);
+    if (!may(KILN_CHOICE_TURN_VALUES) || !multipliesFp8 || values.strided || values.has_qv ||
+        values.key_layout > KILN_LAYOUT_PACKED || anyIs<kOfCache>() || values.fold_heads ||
+        values.splits != KILN_SPLITS_NONE || values.block_mask != KILN_BLOCK_MASK_NONE ||
+        values.batch_invariant || values.left >= 0 || values.chunk > 0)
+      return false;
+    const int64_t keys = tokensOf(k) / (k.rank == 3 ? std::max<int64_t>(sequences, 1) : 1);
+    const int64_t seeing = values.causal ? queries / 2 : queries; // A key, on average.
+    return keys >= kKeysWorthATurn && seeing >= divideUp(kRowsWorthATurn, std::max(group, 1L));
   }
 
 private:
@@ -163,7 +179,8 @@ Options plan(Values values, const Arguments &arguments, bool areResultsStrided) 
   chooser.chooseSharing(arguments);
   return Options(values, {.isLatent = isLatent,
                           .hasPlainResults = !areResultsStrided,
-                          .decodeRows = chooser.chooseDecodeRows()});
+                          .decodeRows = chooser.chooseDecodeRows(),
+                          .turnsValues = chooser.chooseTurning()});
 }
 
 } // namespace
@@ -180,7 +197,7 @@ Options planForward(const kiln_plan_options &given, const Arguments &arguments) 
 BackwardOptions planBackward(const kiln_plan_options &given, kiln_backward_options backward,
                              const Arguments &forward, const kiln_backward_arguments &arguments) {
   Values values = Values::of(given);
-  values.forbidden |= KILN_CHOICE_LATENT;
+  values.forbidden |= KILN_CHOICE_LATENT | KILN_CHOICE_TURN_VALUES;
   const bool areResultsStrided =
       given.strided ||
       needStrided({forward.out, forward.remainder, arguments.out_gradient, arguments.q_gradient,

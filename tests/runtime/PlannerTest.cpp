@@ -54,7 +54,8 @@ public:
           std::pair(KILN_CHOICE_BLOCK_MASK, planned.compiled.blockMask == KILN_BLOCK_MASK_BUILT),
           std::pair(KILN_CHOICE_LATENT, planned.isLatent),
           std::pair(KILN_CHOICE_WITHOUT_LSE, planned.compiled.hasRoughWeights),
-          std::pair(KILN_CHOICE_SHARE_PREFIXES, planned.compiled.sharesPrefixes)})
+          std::pair(KILN_CHOICE_SHARE_PREFIXES, planned.compiled.sharesPrefixes),
+          std::pair(KILN_CHOICE_TURN_VALUES, planned.compiled.turnsValues)})
       flags |= isChosen ? flag : 0;
     return flags;
   }
@@ -139,6 +140,9 @@ std::vector<Case> cases() {
       {"values of their own", Call(1, 64, 16, 1, 576).where(hasOwnValues), kFolds},
 
       {"fp8", Call(512, 512, 4, 4).where(narrows), 0},
+      {"long fp8", Call(1024, 1024, 8, 2).where(narrows), KILN_CHOICE_TURN_VALUES},
+      {"the same, with smaller groups", Call(1024, 1024, 8, 4).where(narrows), 0},
+      {"the same, on few keys", Call(4096, 512, 8, 2).where(narrows), 0},
       {"fp8 with no lse", Call(512, 512, 4, 4).where(narrows).where(lacksLse),
        KILN_CHOICE_WITHOUT_LSE},
       {"the same, but invariant",
@@ -165,7 +169,7 @@ TEST(Planner, FewRowsDecodeInOneLaunch) {
 }
 
 TEST(Planner, SomeCallMissesEachChoiceThatIsSwitchedOff) {
-  for (uint32_t choice = 1; choice <= KILN_CHOICE_SHARE_PREFIXES; choice *= 2)
+  for (uint32_t choice = 1; choice <= KILN_CHOICE_TURN_VALUES; choice *= 2)
     EXPECT_TRUE(std::ranges::any_of(cases(), [&](const Case &each) {
       return (each.expected & ~each.call.choices(choice) & choice) != 0;
     })) << choice;

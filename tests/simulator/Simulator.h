@@ -1,6 +1,6 @@
 // A stand-in for CUDA's driver and HIP's runtime, with the one small GPU that KILN_SIMULATED_CHIP
 // names behind them. Programs reach it through Kiln's own API; this header holds what a test may
-// ask of it besides. See docs/testing.md.
+// ask of it besides. See docs/simulator.md.
 #pragma once
 
 #include <cstdint>

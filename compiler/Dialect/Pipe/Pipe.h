@@ -88,6 +88,13 @@ inline int bytesOf(mlir::Type type) {
 /// The tile that a value is, or that it holds as a ring, slot, shared tile or pending dot.
 mlir::RankedTensorType tileOf(mlir::Value value);
 
+/// A ring's tile without its rows of ones.
+inline mlir::RankedTensorType filledTileOf(mlir::Value ring) {
+  llvm::SmallVector<int64_t> shape(tileOf(ring).getShape());
+  shape.front() -= ring.getDefiningOp<RingOp>().getOnes();
+  return tileOf(ring).clone(shape);
+}
+
 /// Whether a ring's tiles are only on their way to another ring.
 inline bool isStaging(mlir::Operation *ring) {
   return llvm::any_of(ring->getUsers(), llvm::IsaPred<RingOp>);

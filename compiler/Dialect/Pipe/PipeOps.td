@@ -106,10 +106,11 @@ def Pipe_RingOp : Pipe_Op<"ring", [MemoryEffects<[MemAlloc]>]> {
   let summary = "declares a ring of `depth` slots; with no depth, allocation chooses one";
   let description = [{
     What is fetched into a ring with a `staging` ring lands in that one, and `pipe.relay` brings it
-    here. If a ring in fp8 has more rows than that gives it, the rest are ones.
+    here. The last `ones` rows of each slot hold ones, and nothing that is fetched lands there.
   }];
   let arguments = (ins Optional<Pipe_Ring>:$staging, OptionalAttr<I32Attr>:$depth,
-                       OptionalAttr<I32Attr>:$offset, OptionalAttr<I32Attr>:$barriers);
+                       OptionalAttr<I32Attr>:$offset, OptionalAttr<I32Attr>:$barriers,
+                       DefaultValuedAttr<I32Attr, "0">:$ones);
   let results = (outs Pipe_Ring:$result);
   let assemblyFormat = [{
     (`depth` $depth^)? (`via` $staging^ `:` qualified(type($staging)))? attr-dict

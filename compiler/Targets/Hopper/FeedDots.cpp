@@ -44,8 +44,9 @@ math::FmaOp promotionOf(tile::DotOp dot) {
   return promotes && tile::isFp8(dot.getLhs().getType()) && !dot.getAcc() ? fma : nullptr;
 }
 
-/// Gives the relays more time, by moving `fetch` past the last branch before its dot. Any later,
-/// its wait would cut a run of arithmetic in two, for which ptxas then needs more registers.
+/// Gives the loaders and relays more time, by moving `fetch` past the last branch before its dot.
+/// Any later, its wait would cut a run of arithmetic in two, for which ptxas then needs more
+/// registers.
 void delay(Operation *fetch, tile::DotOp dot) {
   if (fetch->getBlock() != dot->getBlock())
     return;
@@ -84,11 +85,21 @@ private:
     return dot.getInterleaved() ? nullptr : asFetchable(dot.getRhs());
   }
 
+  /// That of an interleaved one, if it lies the right way and is only one panel wide.
+  tile::LoadOp turnedLoad(tile::DotOp dot) const {
+    Operand rhs = seeThroughTranspose(dot.getRhs());
+    SharedFormat format(tile::typeOf(rhs.tile));
+    bool suits = dot.getInterleaved() && rhs.transposed && format.panelColumns() == format.columns;
+    tile::LoadOp load = suits ? asFetchable(rhs.tile) : nullptr;
+    return load && load.getPicks().empty() ? load : nullptr;
+  }
+
   /// A sum that `dot`, which is awaited at `last`, can compute on the way. An instruction adds to
   /// all of its columns or to none, so the dot must start from zero.
   tile::DotSumOp sumBeside(tile::DotOp dot, Operation *last) const {
     int columns = static_cast<int>(dot.getType().getDimSize(1));
-    if (!tile::isFp8(dot.getLhs().getType()) || dot.getAcc() || !relayedLoad(dot) ||
+    if (!tile::isFp8(dot.getLhs().getType()) || dot.getAcc() ||
+        !(relayedLoad(dot) || turnedLoad(dot)) ||
         columnsAtOnce(dot->getParentOfType<func::FuncOp>(), columns, last != dot) + kMmaColumnStep >
             kMmaMaxColumns)
       return nullptr;
@@ -131,14 +142,24 @@ private:
   std::pair<Operand, Operand> placeFp8(tile::DotOp dot, bool withOnes) {
     Value lhs = dot.getLhs(), rhs = dot.getRhs();
     RankedTensorType type = tile::typeOf(rhs);
-    type = type.clone({type.getDimSize(1) + (withOnes ? kMmaColumnStep : 0), type.getDimSize(0)});
+    int ones = withOnes ? kMmaColumnStep : 0;
+    type = type.clone({type.getDimSize(1) + ones, type.getDimSize(0)});
+    auto fetchWithOnes = [&](tile::LoadOp load, Value staging) {
+      RingOp ring = addRing(load, type, depthOf(load), staging);
+      ring.setOnes(ones);
+      return fetch(load, ring);
+    };
     if (tile::LoadOp load = relayedLoad(dot)) {
       Value &slot = relayed[{rhs, type}];
       if (!slot) {
-        IntegerAttr depth = depthOf(load);
-        slot = fetch(load, addRing(load, type, depth, addRing(load, tile::typeOf(rhs), nullptr)));
+        slot = fetchWithOnes(load, addRing(load, tile::typeOf(rhs), nullptr));
         delay(slot.getDefiningOp(), dot);
       }
+      return {{lhs}, {slot, true}};
+    }
+    if (withOnes) {
+      Value slot = fetchWithOnes(turnedLoad(dot), nullptr);
+      delay(slot.getDefiningOp(), dot);
       return {{lhs}, {slot, true}};
     }
     ImplicitLocOpBuilder b(dot.getLoc(), dot);

@@ -5,6 +5,7 @@
 #include "runtime/Attention/Plans/Narrower.h"
 #include "runtime/Attention/Plans/Prefixes.h"
 #include "runtime/Attention/Plans/Splitter.h"
+#include "runtime/Attention/Plans/Turner.h"
 #include "runtime/Attention/Run/Status.h"
 #include "runtime/Devices/Overlap.h"
 
@@ -32,6 +33,8 @@ static Module attendingModule(const Configuration &given) {
                                                   : "None";
   constants["remainder"] = given.hasRemainder ? "Remainder" : "None";
   addBlockHook(constants, given, Listed::Keys);
+  if (given.turnsValues)
+    constants["turned"] = "TurnedValues";
   if (given.hasRoughWeights)
     constants["EXACT_WEIGHTS"] = false;
   else if (given.shiftsLse())
@@ -63,6 +66,8 @@ std::vector<Module> ForwardPlan::modules(const Configuration &given) {
   const auto add = [&](const auto &more) { std::ranges::copy(more, std::back_inserter(modules)); };
   if (given.narrows)
     add(Narrower::modules(given.constants()));
+  if (given.turnsValues)
+    modules.push_back(Turner::module(modules.front().constants));
   if (given.blockMask == KILN_BLOCK_MASK_BUILT)
     modules.push_back(blockMaskBuilder(multiplying, Listed::Keys));
   if (given.splits != KILN_SPLITS_NONE)
@@ -85,6 +90,8 @@ struct ForwardPlan::Kernels {
       prompts.emplace(loader.next());
     if (given.narrows)
       narrower.emplace(loader);
+    if (given.turnsValues)
+      turner.emplace(attend, loader);
     if (given.blockMask == KILN_BLOCK_MASK_BUILT)
       maskBuilder.emplace(loader.next());
     if (given.decodeRows > 0)
@@ -104,6 +111,7 @@ struct ForwardPlan::Kernels {
   bool othersCount;
   std::optional<Step> prompts;
   std::optional<Narrower> narrower;
+  std::optional<Turner> turner;
   std::optional<Step> maskBuilder;
   std::optional<Splitter> splitter;
   std::optional<Decoder> decoder;
@@ -152,6 +160,8 @@ ForwardPlan::Layout ForwardPlan::layOut(Operands &operands, const Arguments &arg
   }
   if (kernels->narrower)
     layout.narrowed.emplace(operands, options, shape, arguments, workspace, Operands::Use::Written);
+  if (kernels->turner)
+    kernels->turner->provide(operands, options, shape, workspace);
   provideKeyBlocks(operands, options, shape, arguments, workspace);
   return layout;
 }
@@ -237,6 +247,8 @@ void ForwardPlan::run(Operands &operands, const Arguments &arguments,
     kernels->narrower->add(launches, operands, options, shape, *narrowed);
     narrowed->replaceInputs(operands);
   }
+  if (kernels->turner)
+    kernels->turner->add(launches, operands, options, shape);
   if (kernels->maskBuilder)
     launches.add(*kernels->maskBuilder, operands, hasWork);
   if (kernels->prompts) {

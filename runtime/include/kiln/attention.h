@@ -81,6 +81,8 @@ typedef enum kiln_choice {
   KILN_CHOICE_LATENT = 16, ///< Reading only once the values that are the start of MLA's keys.
   KILN_CHOICE_WITHOUT_LSE = 32,
   KILN_CHOICE_SHARE_PREFIXES = 64,
+  KILN_CHOICE_TURN_VALUES =
+      128, ///< A transposed copy of v in the workspace, for long calls in fp8.
 } kiln_choice;
 
 /// The value of one field of a mod's record.

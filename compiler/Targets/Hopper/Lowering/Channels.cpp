@@ -109,6 +109,20 @@ void prefetchFrom(Emitter &e, FillOp first) {
       prefetch(e, fill);
 }
 
+/// Every warp writes them all.
+void writeOnes(Emitter &e, RingOp ring) {
+  SharedFormat slot(tileOf(ring));
+  int first = SharedFormat(filledTileOf(ring)).rows * slot.panelRowBytes;
+  APFloat one(cast<FloatType>(tileOf(ring).getElementType()).getFloatSemantics(), 1);
+  Int ones = e.constant(APInt::getSplat(32, one.bitcastToAPInt()).getSExtValue());
+  Int address = e.sharedAddress(ring.getOffsetAttr()) + e.lane * 4;
+  int64_t bytes = ring.getDepthAttr().getInt() * slot.bytes();
+  for (int64_t panel = 0; panel < bytes; panel += slot.panelBytes())
+    for (int offset = first; offset < slot.panelBytes(); offset += 4 * kWarpThreads)
+      storeShared(e.b, ones, address + (panel + offset));
+  fenceAsyncProxy(e.b);
+}
+
 } // namespace
 
 //===- Rings --------------------------------------------------------------------------------===//
@@ -116,7 +130,7 @@ void prefetchFrom(Emitter &e, FillOp first) {
 void lower(Emitter &e, RingOp op) {
   Channel(e, op).initialize(op.getStaging() ? kRelayParts : 1,
                             isStaging(op) ? kRelayParts : workerWarps(e));
-  if (op.getStaging())
+  if (op.getOnes() > 0)
     writeOnes(e, op);
 }
 

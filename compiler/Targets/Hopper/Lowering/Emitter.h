@@ -65,9 +65,6 @@ void storeStrip(Emitter &e, mlir::Value tile, int strip, llvm::iota_range<int> c
 // Relays.cpp
 /// Has a warp write its `part` of what a staged tile becomes, as `pipe.relay` describes it.
 void relayTile(Emitter &e, pipe::RingOp ring, Int from, Int to, int part);
-/// Has every warp write the rows of ones, if any, that follow the transpose in each of a ring's
-/// slots.
-void writeOnes(Emitter &e, pipe::RingOp ring);
 
 // Tma.cpp
 void lower(Emitter &e, pipe::BulkStoreOp op);

@@ -83,19 +83,4 @@ void relayTile(Emitter &e, RingOp ring, Int from, Int to, int part) {
   fenceAsyncProxy(e.b);
 }
 
-void writeOnes(Emitter &e, RingOp ring) {
-  SharedFormat slot(tileOf(ring));
-  int first = SharedFormat(tileOf(ring.getStaging())).columns * slot.panelRowBytes;
-  if (!tile::isFp8(tileOf(ring)) || first == slot.panelBytes())
-    return;
-  APFloat one(cast<FloatType>(tileOf(ring).getElementType()).getFloatSemantics(), 1);
-  Int ones = e.constant(APInt::getSplat(32, one.bitcastToAPInt()).getSExtValue());
-  Int address = e.sharedAddress(ring.getOffsetAttr()) + e.lane * 4;
-  int64_t bytes = ring.getDepthAttr().getInt() * slot.bytes();
-  for (int64_t panel = 0; panel < bytes; panel += slot.panelBytes())
-    for (int offset = first; offset < slot.panelBytes(); offset += 4 * kWarpThreads)
-      storeShared(e.b, ones, address + (panel + offset));
-  fenceAsyncProxy(e.b);
-}
-
 } // namespace kiln::hopper

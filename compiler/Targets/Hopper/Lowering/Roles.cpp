@@ -78,8 +78,7 @@ void lowerRoles(Emitter &e, func::FuncOp kernel) {
   auto start = NVVM::Barrier0Op::create(e.b);
   // All of that ran beside the stream's previous kernel. The next may now do the same.
   e.launch.startsEarly = true;
-  for (auto action : {NVVM::GridDepActionKind::wait, NVVM::GridDepActionKind::launch_dependents})
-    NVVM::GriddepcontrolOp::create(e.b, action);
+  followPreviousKernel(e.b);
 
   auto least = kernel->getAttrOfType<IntegerAttr>(kProducerRegistersAttr);
   RegisterBudget budget(e.warpgroups,

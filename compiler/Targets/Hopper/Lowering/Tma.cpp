@@ -201,12 +201,12 @@ bool isStreamedGather(Operation *op) {
 
 void prefetch(Emitter &e, FillOp op) {
   if (op.getBulk() && op.getPicks().empty() && op.getBounds().empty())
-    Window(e, tile::Access::of(op), SharedFormat(tileOf(op.getRing()))).prefetch();
+    Window(e, tile::Access::of(op), SharedFormat(filledTileOf(op.getRing()))).prefetch();
 }
 
 void fillSlot(Emitter &e, FillOp op, Int address, Int barrier, function_ref<void()> awaitRoom) {
   auto access = tile::Access::of(op);
-  RankedTensorType tile = tileOf(op.getRing());
+  RankedTensorType tile = filledTileOf(op.getRing());
   if (isStreamedGather(op))
     return gather(e, op, address, barrier, awaitRoom);
 
