@@ -1,4 +1,4 @@
-// Whether cached code multiplies in fp8. docs/cache.md describes the reports.
+// Whether cached code multiplies in fp8. docs/fp8.md describes the reports.
 #pragma once
 
 #include "cache/Store.h"

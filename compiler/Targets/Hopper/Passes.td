@@ -21,8 +21,8 @@ def FeedDots : HopperPass<"feed-dots"> {
     by the workers if need be.
 
     An fp8 dot's sums keep about 14 bits, so kernels add them to a total with `fma`. That becomes
-    part of the wait. Where a relayed or interleaved dot that starts from zero is followed by a `tile.dot_sum` of
-    its left operand, it gets eight more columns, of ones, and computes that too.
+    part of the wait. Where a relayed or interleaved dot that starts from zero is followed by a
+    `tile.dot_sum` of its left operand, it gets eight more columns, of ones, and computes that too.
 
     Two kinds of load come through rings on their way to registers: aligned 16-bit or fp8 matrices,
     and the f32 vectors that a loop of dots reads.

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class Options(TypedDict, total=False):
     """The keywords of `attention` and `attention_backward`. None leaves an option off.
 
-    docs/attention.md says exactly what each means. Offsets and page ids are int32 tensors, and
+    docs/reference.md says where each is explained. Offsets and page ids are int32 tensors, and
     lengths are int32 or int64.
     """
 

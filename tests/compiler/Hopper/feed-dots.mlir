@@ -130,7 +130,7 @@ func.func @to_registers(%v: !tile.view<f16, 2>, %any: !tile.view<f16, 2, strided
 
 // The ring has rows for ones. The second dot adds to something, and so cannot take a sum.
 // CHECK-LABEL: func.func @sums(
-// CHECK:       pipe.ring via {{.*}} : !pipe.ring<tensor<72x64xf8E4M3FN>>
+// CHECK:       pipe.ring via {{.*}} {ones = 8 : i32} : !pipe.ring<tensor<72x64xf8E4M3FN>>
 // CHECK:       %[[PRODUCT:.*]], %[[SUMS:.*]] = pipe.await {{.*}} sums tensor<64xf32>
 // CHECK-NOT:   tile.dot_sum
 // CHECK:       pipe.mma %arg1, %{{.*}} transposed, %[[PRODUCT]]
@@ -144,6 +144,21 @@ func.func @sums(%v: !tile.view<f8E4M3FN, 2>, %x: !left) -> (!sums, !sums) {
   %3 = tile.dot %x, %0, %1 : !left, !left -> tensor<64x64xf32>
   %4 = tile.dot_sum %x : !left -> !sums
   return %2, %4 : !sums, !sums
+}
+
+// A tile that already lies the right way is fetched straight into such a ring.
+// CHECK-LABEL: func.func @sums_beside_a_turned_tile(
+// CHECK:       pipe.ring {ones = 8 : i32} : !pipe.ring<tensor<72x64xf8E4M3FN>>
+// CHECK-NOT:   pipe.ring
+// CHECK:       %{{.*}}, %[[SUMS:.*]] = pipe.await {{.*}} sums tensor<64xf32>
+// CHECK:       return %[[SUMS]]
+func.func @sums_beside_a_turned_tile(%v: !tile.view<f8E4M3FN, 2>, %x: !left) -> !sums {
+  %c0 = arith.constant 0 : i32
+  %0 = tile.load %v[%c0, %c0] axes [0, 1] : !tile.view<f8E4M3FN, 2> -> !left
+  %1 = tile.transpose %0 : !left -> !left
+  %2 = tile.dot %x, %1 {interleaved = true} : !left, !left -> tensor<64x64xf32>
+  %3 = tile.dot_sum %x : !left -> !sums
+  return %3 : !sums
 }
 
 // -----
