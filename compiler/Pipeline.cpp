@@ -111,8 +111,9 @@ static void lowerForCpu(OpPassManager &pm) {
   kernels.addPass(createExpandShortcuts());
   kernels.addPass(createDeinterleaveDots());
   kernels.addPass(createExpandScans());
-  kernels.addPass(createWidenDots());
-  kernels.addPass(createCSEPass()); // Dots that share an operand widen it once.
+  kernels.addPass(createPrefetchRows());
+  kernels.addPass(createFeedDots());
+  kernels.addPass(createCSEPass()); // Dots that share an operand convert it once.
   kernels.addPass(createPlaceTiles());
   kernels.addPass(createBindArguments()); // Scratch memory is sized from the buffers.
   kernels.addPass(createVectorize());

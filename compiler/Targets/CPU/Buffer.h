@@ -32,6 +32,7 @@ public:
 
   static int64_t bytes(mlir::RankedTensorType tile, int lanes);
 
+  mlir::Type element() const { return tile.getElementType(); }
   int64_t height() const { return heightOf(tile); }
   int64_t width() const { return widthOf(tile); }
 

@@ -57,3 +57,27 @@ def CPU_ViewOp : CPU_Op<"view", [Pure, AttrSizedOperandSegments]> {
     `:` qualified(type($result))
   }];
 }
+
+def CPU_PairsOp : CPU_Op<"pairs", [Pure]> {
+  let summary = "joins each two neighbours along `axis` into one word, the first in its low half";
+  let arguments = (ins 2DTensorOf<[BF16]>:$source, I32Attr:$axis);
+  let results = (outs 2DTensorOf<[I32]>:$result);
+  let assemblyFormat = "$source `axis` $axis attr-dict `:` type($source) `->` type($result)";
+}
+
+def CPU_DotOp : CPU_Op<"dot", [Pure,
+    OptionalTypesMatchWith<"an accumulator of the result's type", "result", "acc", "$_self">]> {
+  let summary = "a `tile.dot` as the processor multiplies: of f32, or of pairs along the depth";
+  let arguments = (ins 2DTensorOf<[F32, I32]>:$lhs, 2DTensorOf<[F32, I32]>:$rhs,
+                       Optional<2DTensorOf<[F32]>>:$acc);
+  let results = (outs 2DTensorOf<[F32]>:$result);
+  let assemblyFormat = [{
+    $lhs `,` $rhs (`,` $acc^)? attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
+  }];
+}
+
+def CPU_PrefetchOp : CPU_Op<"prefetch", [AttrSizedOperandSegments]> {
+  let summary = "asks the cache for the rows that a `tile.load` of this `tile` would read";
+  let arguments = !con((ins TypeAttrOf<AnyRankedTensor>:$tile, Tile_View:$view), Tile_Access);
+  let assemblyFormat = !strconcat("$tile `,` ", Tile_AccessFormat, "`:` qualified(type($view))");
+}

@@ -123,6 +123,8 @@ void computeInF32(Operation *op) {
 }
 
 void keepInIntegers(Operation *op) {
+  if (isa<LLVM::BitcastOp>(op)) // It is for an instruction that takes such floats.
+    return;
   SmallVector<Value> values(op->getResults());
   for (Region &region : op->getRegions())
     llvm::append_range(values, region.getArguments());

@@ -1,11 +1,35 @@
 #include "compiler/Targets/CPU/Matrices.h"
 
 #include "compiler/Targets/CPU/Loops.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
 
 namespace kiln::cpu {
+
+constexpr int64_t kBlockRows = 6;
+
+static int64_t blockVectorsOf(const Processor &processor) { return processor.registers / 8; }
+
+int64_t stepsOf(DotOp dot, const Processor &processor) {
+  RankedTensorType result = dot.getType();
+  return llvm::divideCeilSigned(widthOf(result), blockVectorsOf(processor) * processor.lanes) *
+         llvm::divideCeilSigned(heightOf(result), kBlockRows) * widthOf(dot.getLhs().getType());
+}
+
+static Value multiplyAdd(ImplicitLocOpBuilder &b, Value lhs, Value rhs, Value sum) {
+  if (lhs.getType() == sum.getType())
+    return vector::FMAOp::create(b, lhs, rhs, sum);
+  Type halves =
+      VectorType::get(2 * cast<VectorType>(sum.getType()).getNumElements(), b.getBF16Type());
+  Value left = LLVM::BitcastOp::create(b, halves, lhs),
+        right = LLVM::BitcastOp::create(b, halves, rhs);
+  return LLVM::CallIntrinsicOp::create(b, sum.getType(),
+                                       b.getStringAttr("llvm.x86.avx512bf16.dpbf16ps.512"),
+                                       ValueRange{sum, left, right})
+      .getResult(0);
+}
 
 // A block of the result stays in registers while the whole depth is summed. Each step loads one row
 // of `rhs` and adds it to every row of the block, times that row's element of `lhs`:
@@ -17,9 +41,9 @@ namespace kiln::cpu {
 //
 // Blocks go down before they go across, so that their columns of `rhs` stay in the nearest cache.
 void emitDot(ImplicitLocOpBuilder &b, const Processor &processor, const Buffer &lhs,
-             const Buffer &rhs, const std::optional<Buffer> &addend, const Buffer &result) {
-  constexpr int64_t kBlockRows = 6;
-  const int64_t lanes = processor.lanes, blockVectors = processor.registers / 8;
+             const Buffer &rhs, const std::optional<Buffer> &addend, const Buffer &result,
+             function_ref<void(Term step)> beside) {
+  const int64_t lanes = processor.lanes, blockVectors = blockVectorsOf(processor);
   const auto type = VectorType::get(lanes, b.getF32Type());
 
   auto emitBlock = [&](Term top, int64_t rows, Term left, int64_t vectors) {
@@ -28,13 +52,18 @@ void emitDot(ImplicitLocOpBuilder &b, const Processor &processor, const Buffer &
 
     Values sums(rows * vectors, constant(b, type, 0));
     sums = accumulate(b, lhs.width(), 1, sums, [&](Term depth, ValueRange partial) {
+      if (beside) {
+        int64_t down = llvm::divideCeilSigned(result.height(), kBlockRows);
+        beside((left / (blockVectors * lanes) * down + top / kBlockRows) * lhs.width() + depth);
+      }
       Values across, next;
       for (int64_t vector : llvm::seq(vectors))
         across.push_back(rhs.loadVector(depth, columnOf(vector)));
       for (int64_t row : llvm::seq(rows)) {
-        Value factor = vector::BroadcastOp::create(b, type, lhs.loadScalar(top + row, depth));
+        Value factor = vector::BroadcastOp::create(b, VectorType::get(lanes, lhs.element()),
+                                                   lhs.loadScalar(top + row, depth));
         for (Value vector : across)
-          next.push_back(vector::FMAOp::create(b, factor, vector, partial[next.size()]));
+          next.push_back(multiplyAdd(b, factor, vector, partial[next.size()]));
       }
       return next;
     });

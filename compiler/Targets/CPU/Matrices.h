@@ -4,13 +4,18 @@
 #include <optional>
 
 #include "compiler/Targets/CPU/Buffer.h"
+#include "compiler/Targets/CPU/Dialect.h"
 #include "compiler/Targets/CPU/Processor.h"
 
 namespace kiln::cpu {
 
-/// `result = lhs @ rhs + addend`, all in f32.
+/// `result = lhs @ rhs + addend`, with operands as `cpu.dot` has them.
 void emitDot(mlir::ImplicitLocOpBuilder &b, const Processor &processor, const Buffer &lhs,
-             const Buffer &rhs, const std::optional<Buffer> &addend, const Buffer &result);
+             const Buffer &rhs, const std::optional<Buffer> &addend, const Buffer &result,
+             llvm::function_ref<void(Term step)> beside);
+
+/// How many times the innermost loop of that runs. `beside`, if given, adds to each of those steps.
+int64_t stepsOf(DotOp dot, const Processor &processor);
 
 void emitTranspose(mlir::ImplicitLocOpBuilder &b, int lanes, const Buffer &source,
                    const Buffer &result);

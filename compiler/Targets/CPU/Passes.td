@@ -5,13 +5,22 @@ def ExpandScans : Pass<"cpu-expand-scans", "::mlir::func::FuncOp"> {
   let dependentDialects = ["::mlir::arith::ArithDialect"];
 }
 
-def WidenDots : Pass<"cpu-widen-dots", "::mlir::func::FuncOp"> {
-  let summary = "Makes every dot multiply f32";
+def FeedDots : Pass<"cpu-feed-dots", "::mlir::func::FuncOp"> {
+  let summary = "Makes every dot multiply f32, or pairs of bf16 where the processor can";
   let description = [{
-    An operand is widened where it is made: as it is loaded, before it is transposed, and outside
-    any loop that only reuses it. Products of 16-bit floats are exact in f32.
+    An operand is widened or paired where it is made: as it is loaded, before it is transposed, and
+    outside any loop that only reuses it. Products of 16-bit floats are exact in f32.
   }];
-  let dependentDialects = ["::mlir::arith::ArithDialect"];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::kiln::cpu::CPUDialect"];
+}
+
+def PrefetchRows : Pass<"cpu-prefetch-rows", "::mlir::func::FuncOp"> {
+  let summary = "Has each iteration of a loop ask for the rows that the next will load";
+  let description = [{
+    A processor finds a stream by itself only within a page, and a tile's rows are often a page
+    apart, or gathered.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::kiln::cpu::CPUDialect"];
 }
 
 def PlaceTiles : Pass<"cpu-place-tiles", "::mlir::func::FuncOp"> {

@@ -33,7 +33,8 @@ bool streams(Operation *op, Value tile) {
       .Case<tile::LoadOp, tile::StoreOp>([&](auto access) {
         return access.getAxes().empty() || !llvm::is_contained(access.getPicks(), tile);
       })
-      .Default(isElementwise(op) || isa<tile::ReduceOp, tile::TotalOp, tile::AnyRowOp>(op));
+      .Default(isElementwise(op) ||
+               isa<PairsOp, tile::ReduceOp, tile::TotalOp, tile::AnyRowOp>(op));
 }
 
 Operation *enclosingLoop(Operation *op) {
@@ -49,7 +50,7 @@ public:
       if (makesTile(op) && isElementwise(op))
         fuseIfEvaluatedOnce(op);
       else if (makesTile(op) && isa<tile::LoadOp>(op))
-        fuseIfWidened(op);
+        fuseIfConverted(op);
     });
   }
 
@@ -70,10 +71,10 @@ private:
 
   /// A load stays where it is, lest it pass a store to the same memory. It can still share a loop
   /// with a cast that follows at once, as those of a dot's operands do.
-  void fuseIfWidened(Operation *load) {
+  void fuseIfConverted(Operation *load) {
     Operation *next = load->getNextNode();
-    if (isa_and_present<arith::ExtFOp>(next) && load->hasOneUse() && *load->user_begin() == next &&
-        !isFused(next))
+    if (isa_and_present<arith::ExtFOp, PairsOp>(next) && load->hasOneUse() &&
+        *load->user_begin() == next && !isFused(next))
       hosts[load] = next;
   }
 
@@ -185,7 +186,7 @@ struct PlaceTiles : impl::PlaceTilesBase<PlaceTiles> {
     }
     for (Operation *op : ops) {
       auto loop = dyn_cast_if_present<LoopLikeOpInterface>(op->getParentOp());
-      if (isa<tile::DotOp, tile::TransposeOp>(op))
+      if (isa<DotOp, tile::TransposeOp>(op))
         placer.readOperandsFromBuffers(op);
       else if (isa<scf::YieldOp>(op) && loop)
         placer.carryInBuffers(loop, cast<scf::YieldOp>(op));

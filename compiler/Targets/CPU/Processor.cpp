@@ -35,6 +35,7 @@ Processor Processor::of(Operation *op) {
   processor.registers = hasAvx512 ? 32 : 16;
   processor.hasFma = info->checkFeatures("+fma");
   processor.hasFloor = info->checkFeatures("+sse4.1");
+  processor.hasBf16Dot = hasAvx512 && info->checkFeatures("+avx512bf16");
   return processor;
 }
 

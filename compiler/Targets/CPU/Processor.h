@@ -19,6 +19,7 @@ struct Processor {
   int registers = 0; ///< How many of those there are.
   bool hasFma = false;
   bool hasFloor = false;
+  bool hasBf16Dot = false; ///< It takes subnormal numbers, and gives them, as zero.
 };
 
 /// Has `module` compiled for a processor such as "x86-64-v3", or reports that there is none.

@@ -47,7 +47,9 @@ Term Term::operator-(Operand other) const {
 Term Term::operator*(Operand other) const {
   return isFloat() ? apply<MulFOp>(other) : apply<MulIOp>(other);
 }
-Term Term::operator/(Operand other) const { return apply<DivFOp>(other); }
+Term Term::operator/(Operand other) const {
+  return isFloat() ? apply<DivFOp>(other) : apply<DivUIOp>(other);
+}
 Term Term::operator&(Operand other) const { return apply<AndIOp>(other); }
 Term Term::operator|(Operand other) const { return apply<OrIOp>(other); }
 Term Term::operator<<(Operand other) const { return apply<ShLIOp>(other); }

@@ -15,7 +15,8 @@ mlir::Type withElements(mlir::Type type, mlir::Type element);
 ///
 ///   Term rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 ///
-/// Integers compare as signed and shift as unsigned. A comparison with NaN is false, but for `!=`.
+/// Integers compare as signed, but shift and divide as unsigned. A comparison with NaN is false,
+/// but for `!=`.
 class Term {
 public:
   /// A number takes the other side's type, and a scalar beside a vector fills all its lanes.

@@ -22,6 +22,14 @@ Buffer bufferOf(Value tile, int lanes) {
   return {tile.getDefiningOp<ReadOp>().getBuffer(), tile::typeOf(tile), lanes};
 }
 
+constexpr int kLineBytes = 64;
+
+int64_t linesOf(PrefetchOp prefetch) {
+  auto type = cast<RankedTensorType>(prefetch.getTile());
+  int64_t rowBytes = widthOf(type) * bytesInMemory(type.getElementType());
+  return heightOf(type) * llvm::divideCeilSigned(rowBytes, kLineBytes);
+}
+
 /// Evaluates tiles at one place: the vector that starts at (`row`, `column`) or, beneath a
 /// broadcast along the row, that one element in every lane.
 class Evaluator {
@@ -55,6 +63,18 @@ private:
     return vector::ExtractOp::create(b, repeated, 0);
   }
 
+  Value pairUp(Value halves, uint32_t axis, VectorType words) const {
+    auto bitsAt = [&](Term down, Term across) {
+      return Evaluator(down, across, lanes)(halves).bitcast();
+    };
+    Term first = axis == 0 ? bitsAt(row * 2, column) : bitsAt(row, column * 2);
+    Term second = axis == 0 ? bitsAt(row * 2 + 1, column) : bitsAt(row, column * 2 + lanes);
+    SmallVector<int64_t> picks;
+    for (int half : llvm::seq(2 * lanes))
+      picks.push_back(axis == 0 ? half / 2 + half % 2 * lanes : half);
+    return vector::BitCastOp::create(b, words, vector::ShuffleOp::create(b, first, second, picks));
+  }
+
   Value evaluate(Operation *op, VectorType type) {
     return TypeSwitch<Operation *, Value>(op)
         .Case([&](ReadOp read) {
@@ -85,6 +105,7 @@ private:
           return Evaluator(isRow ? position(b, 0) : row, isColumn ? position(b, 0) : column, lanes,
                            repeats || isColumn)(broadcast.getSource());
         })
+        .Case([&](PairsOp pairs) { return pairUp(pairs.getSource(), pairs.getAxis(), type); })
         .Default([&](Operation *elementwise) {
           IRMapping vectors;
           for (Value operand : llvm::make_filter_range(elementwise->getOperands(), tile::isTile))
@@ -108,28 +129,38 @@ public:
       : b(function.getLoc(), function), processor(Processor::of(function)), lanes(processor.lanes) {
   }
 
+  /// Prefetches that come all at once stall as loads would. So where a short dot follows, they go
+  /// between its steps.
+  void weaveIntoDot(PrefetchOp prefetch) {
+    constexpr int kMostStepsForALine = 4, kMostLinesForAStep = 8;
+    for (auto dot : prefetch->getBlock()->getOps<DotOp>()) {
+      int64_t steps = stepsOf(dot, processor), lines = linesOf(prefetch);
+      if (prefetch->isBeforeInBlock(dot) && steps <= kMostStepsForALine * lines &&
+          lines <= kMostLinesForAStep * steps && woven.try_emplace(dot, prefetch).second)
+        return prefetch->moveAfter(*dot->user_begin());
+    }
+  }
+
   /// Replaces `op` if it takes tiles or views and gives no tile.
   void lowerIfConsumer(Operation *op) {
     if (llvm::any_of(op->getResults(), tile::isTile))
       return;
     TypeSwitch<Operation *>(op)
-        .Case<WriteOp, tile::StoreOp, tile::AnyRowOp, tile::TotalOp, tile::LoadOp, tile::ArriveOp>(
-            [&](auto consumer) {
-              b.setInsertionPoint(op);
-              b.setLoc(op->getLoc());
-              lower(consumer);
-              op->erase();
-            });
+        .Case<WriteOp, tile::StoreOp, tile::AnyRowOp, tile::TotalOp, tile::LoadOp, tile::ArriveOp,
+              PrefetchOp>([&](auto consumer) {
+          b.setInsertionPoint(op);
+          b.setLoc(op->getLoc());
+          lower(consumer);
+          op->erase();
+        });
   }
 
 private:
   void lower(WriteOp write) {
     Value tile = write.getTile();
     Buffer result(write.getBuffer(), tile::typeOf(tile), lanes);
-    if (auto dot = tile.getDefiningOp<tile::DotOp>()) {
-      auto addend = dot.getAcc() ? std::optional(bufferOf(dot.getAcc(), lanes)) : std::nullopt;
-      emitDot(b, processor, bufferOf(dot.getLhs(), lanes), bufferOf(dot.getRhs(), lanes), addend,
-              result);
+    if (auto dot = tile.getDefiningOp<DotOp>()) {
+      multiply(dot, result);
     } else if (auto transpose = tile.getDefiningOp<tile::TransposeOp>()) {
       emitTranspose(b, lanes, bufferOf(transpose.getSource(), lanes), result);
     } else if (auto reduce = tile.getDefiningOp<tile::ReduceOp>()) {
@@ -158,6 +189,33 @@ private:
       forEachVector(value, put);
     else
       put(constant(b, VectorType::get(1, value.getType()), value), position(b, 0), position(b, 0));
+  }
+
+  void lower(PrefetchOp prefetch) {
+    if (!llvm::is_contained(llvm::make_second_range(woven), prefetch))
+      forEach(b, linesOf(prefetch), 1, [&](Term line) { prefetchLine(prefetch, line); });
+  }
+
+  void prefetchLine(PrefetchOp prefetch, Term line) {
+    auto type = cast<RankedTensorType>(prefetch.getTile());
+    int64_t across = linesOf(prefetch) / heightOf(type);
+    Term row = line / across;
+    Evaluator(row, position(b, 0), 1)
+        .locate(tile::Access::of(prefetch), type)
+        .prefetch((line - row * across) * kLineBytes);
+  }
+
+  void multiply(DotOp dot, const Buffer &result) {
+    auto addend = dot.getAcc() ? std::optional(bufferOf(dot.getAcc(), lanes)) : std::nullopt;
+    PrefetchOp prefetch = woven.lookup(dot);
+    auto weave = [&](Term step) {
+      int64_t lines = linesOf(prefetch),
+              share = llvm::divideCeilSigned(lines, stepsOf(dot, processor));
+      for (int64_t line : llvm::seq(share))
+        prefetchLine(prefetch, (step * share + line).apply<arith::MinSIOp>(lines - 1));
+    };
+    emitDot(b, processor, bufferOf(dot.getLhs(), lanes), bufferOf(dot.getRhs(), lanes), addend,
+            result, prefetch ? function_ref<void(Term)>(weave) : nullptr);
   }
 
   void lower(tile::LoadOp scalar) {
@@ -250,11 +308,14 @@ private:
   ImplicitLocOpBuilder b;
   Processor processor;
   int lanes;
+  DenseMap<Operation *, PrefetchOp> woven; ///< By its dot.
 };
 
 struct Vectorize : impl::VectorizeBase<Vectorize> {
   void runOnOperation() override {
     Vectorizer vectorizer(getOperation());
+    for (auto prefetch : collect<PrefetchOp>(getOperation()))
+      vectorizer.weaveIntoDot(prefetch);
     getOperation().walk([&](Operation *op) { vectorizer.lowerIfConsumer(op); });
     eraseDeadOps(getOperation());
   }

@@ -101,6 +101,11 @@ Term ViewAccess::load() const {
   return fromMemory({b, steps ? branch(areAdjacent(), adjacent, apart) : adjacent()}, element);
 }
 
+void ViewAccess::prefetch(Term bytes) const {
+  LLVM::Prefetch::create(b, advance(first, bytes, b.getI8Type()), /*rw=*/0, /*hint=*/2,
+                         /*cache=*/1);
+}
+
 void ViewAccess::store(Term values) const {
   Value stored = toMemory(values);
   unsigned alignment = bytesInMemory(element);

@@ -14,6 +14,8 @@ public:
              Term column, int lanes);
 
   Term load() const;
+  /// Of the line so many bytes on, into the second cache. It need not be inside.
+  void prefetch(Term bytes) const;
   void store(Term values) const;
   void combineAtomically(tile::Combiner combiner, Term values) const;
   mlir::Value arrive(mlir::Value count) const;

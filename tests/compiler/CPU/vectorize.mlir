@@ -37,7 +37,7 @@ module attributes {cpu.processor = "x86-64-v4"} {
   func.func @blocked_dot(%left: !llvm.ptr, %right: !llvm.ptr, %to: !llvm.ptr) {
     %a = cpu.read %left : tensor<13x9xf32>
     %b = cpu.read %right : tensor<9x128xf32>
-    %c = tile.dot %a, %b : tensor<13x9xf32>, tensor<9x128xf32> -> tensor<13x128xf32>
+    %c = cpu.dot %a, %b : tensor<13x9xf32>, tensor<9x128xf32> -> tensor<13x128xf32>
     cpu.write %c, %to : tensor<13x128xf32>
     return
   }
