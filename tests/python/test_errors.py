@@ -125,7 +125,7 @@ def zeros(*shape, dtype=torch.int32):
         ("mask", {"mask": zeros(5, 9, dtype=torch.bool)}),
         ("mask and mask_bits", {"mask": zeros(9), "mask_bits": zeros(2)}),
         ("mask_offsets", {"mask_offsets": zeros(3)}),
-        ("seqused_k", {"seqused_k": zeros(2, dtype=torch.int64)}),
+        ("seqused_k", {"seqused_k": zeros(2, dtype=torch.int16)}),
         ("seqused_k", {"seqused_k": zeros(3)}),
         ("seqused_k", {"seqused_k": zeros()}),
         ("alibi_slopes", {"alibi_slopes": zeros(4)}),

@@ -173,7 +173,7 @@ PAGES = {"block_table": integers([[0], [1]], "cpu"), "seqused_k": integers([9, 9
         (torch.bfloat16, {"precision": "fp8", **PAGES}, "block_table: precision"),
         (torch.bfloat16, {"k_descale": ONE}, "k_descale: it is for e4m3"),
         (torch.bfloat16, {"out_scale": ONE}, "out_scale: it is for e4m3"),
-        (torch.bfloat16, {"out_dtype": E4M3}, "out_dtype: it is for e4m3"),
+        (torch.bfloat16, {"out_dtype": torch.float32}, "out_dtype: it is for e4m3"),
         (torch.float8_e5m2, {}, "expected e4m3, f16"),
         (E4M3, {"precision": "fp8"}, "precision: q is fp8 already"),
         (E4M3, {"v_descale": torch.ones(3)}, "v_descale"),

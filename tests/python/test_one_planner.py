@@ -75,5 +75,5 @@ def test_drawn_calls(tmp_path):
         words = [f"--{flag}={size}" for flag, size in zip(FLAGS, sizes, strict=True)]
         words += ["--head-dim=64", "--device=cpu", *["--causal"] * causal]
         assert kernels_in(log_of(PACKAGE / "bin" / "kiln", "run", *words)) == expected, sizes
-    assert any(name.startswith("attention_split") for name in in_python[0])
+    assert any(name.startswith("attention_decode") for name in in_python[0])
     assert len(set(in_python)) >= 6
