@@ -42,24 +42,33 @@ void Feeder::prefetchTheRest() {
       prefetch(load);
 }
 
+static bool isBesideDots(tile::LoadOp load) {
+  return isa<scf::ForOp>(load->getParentOp()) && holds<MmaOp>(load->getParentOp());
+}
+
 /// Workers that loaded it themselves would wait for memory between one dot and the next.
 static bool isStreamedVector(tile::LoadOp load, RankedTensorType type) {
   constexpr int kLongest = 256;
   return type.getRank() == 1 && type.getElementType().isF32() &&
-         type.getNumElements() <= kLongest && load.getPicks().empty() &&
-         isa<scf::ForOp>(load->getParentOp()) && holds<MmaOp>(load->getParentOp());
+         type.getNumElements() <= kLongest && load.getPicks().empty() && isBesideDots(load);
 }
 
 void Feeder::prefetch(tile::LoadOp load) {
   auto type = dyn_cast<RankedTensorType>(load.getType());
-  if (!type || load.use_empty() ||
-      !(isStreamedVector(load, type) || (prefersRing(load, type) && asFetchable(load))))
+  if (!type || load.use_empty())
+    return;
+  // Beside dots, a tile that is only wanted transposed is read from its slot that way.
+  Operation *user = *load->user_begin();
+  bool turns = load->hasOneUse() && isa<tile::TransposeOp>(user) && isBesideDots(load);
+  Value wanted = (turns ? user : load)->getResult(0);
+  if (!isStreamedVector(load, type) &&
+      !(prefersRing(load, tile::typeOf(wanted)) && asFetchable(load)))
     return;
   Value slot = places.lookup(load);
   if (!slot)
     slot = fetch(load, addRing(load, type, depthOf(load)));
   ImplicitLocOpBuilder b(load.getLoc(), load);
-  load.replaceAllUsesWith(ReadOp::create(b, type, slot).getResult());
+  wanted.replaceAllUsesWith(ReadOp::create(b, wanted.getType(), slot, turns));
 }
 
 tile::LoadOp Feeder::asFetchable(Value value) const {

@@ -35,7 +35,7 @@ protected:
   virtual bool canFetch(tile::LoadOp load, mlir::RankedTensorType type) const = 0;
   /// Whether it would do so in chunks.
   virtual bool isBulk(mlir::RankedTensorType type, const tile::Access &access) const = 0;
-  /// Whether it should, even though no dot reads the matrix there.
+  /// Whether it should, even though no dot reads the matrix there. `type` may be its transpose.
   virtual bool prefersRing(tile::LoadOp load, mlir::RankedTensorType type) const = 0;
 
   /// The load that `value` is, or is rounded from, if that can fill a ring.

@@ -97,6 +97,8 @@ Json Configuration::constants() const {
     constants[slot] = hooks(slot);
   for (const char *slot : {"mask_mod", "score_mod", "dropout"})
     constants[slot] = hook(slot);
+  if (tilesBias)
+    constants["score"].back() = "TiledBias";
   if (Json &score = constants["score"]; restoresShift)
     score.insert(score.begin(), "Shift");
   return constants;

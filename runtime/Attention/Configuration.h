@@ -11,6 +11,8 @@
 namespace kiln::attention {
 
 constexpr int kMaxHeadDim = 576;
+/// Wider heads leave no shared memory for tiles of a bias.
+constexpr int kWidestBesideBias = 128;
 
 /// Few widths, so that few kernels serve all head sizes.
 int tileWidth(int headSize);
@@ -32,6 +34,9 @@ struct Configuration {
 
   /// Whether centring the keys shifts the lse, since the kernels do not restore the scores.
   bool shiftsLse() const { return narrows && !restoresShift; }
+
+  /// Whether the block mask is built from a mask in memory.
+  bool listsMask() const { return blockMask == KILN_BLOCK_MASK_BUILT && !has("mask_mod"); }
 
   /// Whether queries of any sequences, on the same pages, would make the same of their past keys.
   bool treatsPastAlike() const;
@@ -58,7 +63,7 @@ struct Configuration {
   kiln_block_mask_kind blockMask;
   bool strided, foldsHeads, fewRows, isScalePositive, modsGather, hasStatistics, hasRemainder;
   bool hasRoughWeights;
-  bool sharesPrefixes, routesPrompts, turnsValues;
+  bool sharesPrefixes, routesPrompts, turnsValues, tilesBias;
   bool roundsQueries;     ///< Under `precision`, if k and v are fp8: the kernel rounds q itself.
   bool narrows;           ///< Under `precision`, if they are not.
   bool areResultsStrided; ///< Then these alone decide `strided` for the kernels that multiply.

@@ -1,5 +1,6 @@
 #include "runtime/Attention/Migration.h"
 
+#include "runtime/Attention/Plans/BlockMask.h"
 #include "runtime/Attention/Plans/Converter.h"
 #include "runtime/Attention/Plans/Decoder.h"
 #include "runtime/Attention/Plans/Forward.h"
@@ -86,6 +87,20 @@ void addDecoders(std::vector<Module> &all, const Module &forward) {
       std::ranges::copy(Decoder::modules(forward, rows, shares), std::back_inserter(all));
 }
 
+/// A step of decoding is split even on short dense keys.
+void addShortSteps(std::vector<Module> &all, const Module &forward) {
+  const nlohmann::json &constants = forward.constants;
+  if (constants.value("splits", "Whole") != "Whole" || constants.value("INVARIANT", false) ||
+      constants.at("query_layout") != "Dense" || constants.at("key_layout") != "Dense" ||
+      constants.value("statistics", "None") != "None" || constants.contains("shift") ||
+      constants.value("key_blocks", "EveryBlock") != "EveryBlock")
+    return;
+  const Module split = with(forward, {{"splits", "Splits"}, {"FEW_ROWS", true}});
+  all.push_back(split);
+  std::ranges::copy(Splitter::modules(KILN_SPLITS_BALANCED, split.constants),
+                    std::back_inserter(all));
+}
+
 /// A packed batch of nothing but prompts is neither split nor folded, though it is on pages.
 void addWholePrompts(std::vector<Module> &all, const Module &forward) {
   const nlohmann::json &constants = forward.constants;
@@ -102,6 +117,43 @@ void addTurning(std::vector<Module> &all, const Module &forward) {
       constants.value("FEW_ROWS", false) || constants.value("STRIDED", false))
     return;
   all.insert(all.end(), {with(forward, {{"turned", "TurnedValues"}}), Turner::module(constants)});
+}
+
+/// Whether this walks over whole sequences with one head in a tile, as no kernel for decode does.
+bool walksPlainly(const Module &module) {
+  const nlohmann::json &constants = module.constants;
+  return constants.value("key_blocks", constants.value("query_blocks", "")) != "" &&
+         constants.value("splits", "Whole") == "Whole" && !constants.value("FOLD_HEADS", false) &&
+         !constants.value("FEW_ROWS", false) && constants.contains("visible") &&
+         module.name != "block_mask";
+}
+
+/// A bias in 16 bits may be loaded in bulk.
+void addTiledBias(std::vector<Module> &all, Module module) {
+  nlohmann::json &constants = module.constants, &score = constants["score"];
+  if (score.empty() || score.back() != "Bias" || constants.at("BIAS_T") == "f32" ||
+      (constants.at("T") != "f16" && constants.at("T") != "bf16") ||
+      std::max(constants.at("HEAD_DIM"), constants.at("VALUE_DIM")) > kWidestBesideBias)
+    return;
+  score.back() = "TiledBias";
+  all.push_back(module);
+}
+
+/// A mask in memory may get a block mask.
+void addMaskLists(std::vector<Module> &all, Module module) {
+  nlohmann::json &constants = module.constants;
+  const Listed listed = constants.contains("key_blocks") ? Listed::Keys : Listed::Queries;
+  nlohmann::json &blocks = constants[listed == Listed::Keys ? "key_blocks" : "query_blocks"];
+  const nlohmann::json &visible = constants.at("visible");
+  if (visible.empty() || visible.back() != "BoolMask" || blocks != "EveryBlock" ||
+      constants.at("mask_mod") != "None" || constants.at("query_layout") != "Dense" ||
+      constants.at("key_layout") != "Dense" || !constants.at("query_lengths").empty() ||
+      !constants.at("key_lengths").empty())
+    return;
+  blocks = "BlockLists", constants["MASK_IS_LISTED"] = true;
+  all.insert(all.end(), {module, blockMaskBuilder(module, Listed::Keys)});
+  if (module.name != "attention_forward")
+    all.push_back(blockMaskBuilder(module, Listed::Queries));
 }
 
 /// Invariant plans give prompts a kernel of their own.
@@ -130,6 +182,13 @@ std::vector<Module> successorsOf(Module recorded) {
   if (constants["q_descale"] == "PerWideBlock" && constants.value("PAGE_SIZE", 0) == 0)
     addCentring(all);
   addDigests(all);
+  for (const Module &module : std::vector(all))
+    if (module.name == "attention_forward")
+      addShortSteps(all, module);
+  for (const auto add : {addTiledBias, addMaskLists})
+    for (const Module &module : std::vector(all))
+      if (walksPlainly(module))
+        add(all, module);
   for (const Module &module : std::vector(all))
     if (module.name == "attention_forward") {
       addDecoders(all, module);

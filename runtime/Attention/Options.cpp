@@ -9,7 +9,7 @@ namespace kiln::attention {
 namespace {
 
 constexpr int kMaxValueDim = 512;
-constexpr int kMaxBackwardHeadSize = 256;
+constexpr int kMaxFp8BackwardHeadSize = 256;
 constexpr int kMaxShards = 1024;
 
 /// No two positions are further apart, so a longer window or chunk hides nothing more.
@@ -189,6 +189,7 @@ void Options::configure() {
               .hasRemainder = has_remainder,
               .hasRoughWeights = isInFp8() && without_lse && !has_statistics && dropout == 0,
               .turnsValues = turnsValues,
+              .tilesBias = tilesBias,
               .roundsQueries = precision == kv_dtype,
               .narrows = narrows,
               .areResultsStrided = narrows && strided && !hasPlainResults,
@@ -211,8 +212,8 @@ void Options::configure() {
 void Options::checkBlockMask() const {
   if (block_mask == KILN_BLOCK_MASK_NONE)
     return;
-  if (block_mask == KILN_BLOCK_MASK_BUILT && !compiled.has("mask_mod"))
-    refuse("block_mask: it is built from a mask_mod, but there is none");
+  if (compiled.listsMask() && mask_kind != KILN_MASK_BOOL)
+    refuse("block_mask: it is built from a mask_mod or a mask, but there is neither");
   if (const Option *ragged = compiled.firstWith(kRagged))
     refuse("block_mask: it excludes {}", ragged->name);
   if (fold_heads || splits != KILN_SPLITS_NONE)
@@ -228,8 +229,9 @@ void Options::expectBackward() const {
   if (isFp8(out_dtype) && !isDelayed)
     refuse("out_dtype: a result in fp8 has no backward pass, outside fp8 training");
   for (const auto &[name, size] : {std::pair("head_dim", head_dim), {"value_dim", value_dim}})
-    if (size > kMaxBackwardHeadSize)
-      refuse("{}: the backward pass takes 1 to {}, got {}", name, kMaxBackwardHeadSize, size);
+    if (isInFp8() && size > kMaxFp8BackwardHeadSize)
+      refuse("{}: the backward pass in fp8 takes 1 to {}, got {}", name, kMaxFp8BackwardHeadSize,
+             size);
 }
 
 } // namespace kiln::attention

@@ -13,6 +13,7 @@ struct Extras {
   bool hasPlainResults = false; ///< They are not strided, even if the inputs are.
   int32_t decodeRows = 0;   ///< If not zero, attention_decode attends, in tiles of so many rows.
   bool turnsValues = false; ///< v is in fp8, and is transposed once before the kernel that attends.
+  bool tilesBias = false;   ///< The bias is loaded in bulk.
 };
 
 /// Checked, with defaults filled in and nothing borrowed.

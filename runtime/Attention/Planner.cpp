@@ -17,6 +17,8 @@ constexpr int64_t kManyQueries = 2 * kTileRows;
 constexpr int64_t kPromptRows = 256 * kTileRows;
 /// Dense keys up to this length are not split unasked, so that most programs compile two kernels.
 constexpr int64_t kLongKeys = 4096;
+/// But a step of decoding would leave most of each tile empty, and most of a device idle.
+constexpr int64_t kStepRows = 16, kLongKeysForAStep = 256;
 constexpr int kLatentWidth = 512;
 /// Looking for shared prefixes takes as long as reading about 3% of this.
 constexpr double kBytesWorthALook = 600e6;
@@ -25,12 +27,22 @@ constexpr int64_t kManySequences = 4;
 constexpr int64_t kRowsWorthATurn = 4096;
 /// Fewer keys in a sequence do not pay for the launch.
 constexpr int64_t kKeysWorthATurn = 1024;
+/// Listing a mask's blocks takes about as long as attending under it with one head.
+constexpr double kReadsWorthAList = 4;
+
+/// An axis with no stride counts as one.
+double distinctElementsOf(const kiln_tensor &tensor) {
+  double count = 1;
+  for (int axis = 0; axis < std::min<int>(tensor.rank, KILN_MAX_RANK); ++axis)
+    count *= tensor.strides[axis] == 0 ? 1 : static_cast<double>(tensor.shape[axis]);
+  return count;
+}
 
 /// Makes the choices that change only a call's speed and rounding.
 class Chooser {
 public:
   Chooser(Values &values, const Arguments &arguments)
-      : values(values), q(*arguments.q), k(*arguments.k), v(*arguments.v),
+      : values(values), q(*arguments.q), k(*arguments.k), v(*arguments.v), mask(arguments.mask),
         isPacked(values.query_layout == KILN_LAYOUT_PACKED),
         group(headsOf(q) / std::max<int64_t>(headsOf(k), 1)), queries(tokensOf(q)),
         sequences(q.shape[0]) {
@@ -42,8 +54,8 @@ public:
 
   /// If v is the start of k, as MLA has it, then that part is read only once, as `qv` has it.
   bool chooseLatent() const {
-    if (!may(KILN_CHOICE_LATENT) || values.has_qv || values.precision || isFp8(k.dtype) ||
-        values.head_dim <= kLatentWidth || values.value_dim != kLatentWidth ||
+    if (!may(KILN_CHOICE_LATENT) || values.has_qv || values.trains || values.precision ||
+        isFp8(k.dtype) || values.head_dim <= kLatentWidth || values.value_dim != kLatentWidth ||
         widthOf(k) != values.head_dim || !isStartOf(k, v))
       return false;
     values.head_dim -= kLatentWidth;
@@ -107,6 +119,17 @@ public:
     return keys >= kKeysWorthATurn && seeing >= divideUp(kRowsWorthATurn, std::max(group, 1L));
   }
 
+  bool chooseTiledBias(const kiln_tensor *bias) const {
+    const auto isHalf = [](kiln_dtype of) { return of == KILN_DTYPE_F16 || of == KILN_DTYPE_BF16; };
+    if (!may(KILN_CHOICE_TILE_BIAS) || !isHalf(values.bias_dtype) || !isHalf(values.dtype) ||
+        values.precision || isFp8(k.dtype) || values.fold_heads || values.few_rows ||
+        values.batch_invariant || values.has_qv || values.splits != KILN_SPLITS_NONE ||
+        std::max(values.head_dim, values.value_dim) > kWidestBesideBias)
+      return false;
+    return !bias || (bias->rank > 0 && bias->rank <= KILN_MAX_RANK && widthOf(*bias) > 1 &&
+                     !needsStrided(*bias));
+  }
+
 private:
   bool may(kiln_choice choice) const { return (values.forbidden & choice) == 0; }
 
@@ -135,17 +158,27 @@ private:
 
   /// The kernel skips by itself what a mask hides by arithmetic alone.
   bool blockMaskPays() const {
-    return values.mask_mod && values.mask_gathers && values.block_mask == KILN_BLOCK_MASK_NONE &&
+    return (values.mask_mod ? values.mask_gathers : isMaskReadOften()) &&
+           values.block_mask == KILN_BLOCK_MASK_NONE &&
            std::min(queries, tokensOf(k)) >= int64_t{2} * KILN_MASK_BLOCK &&
            !anyIs<kRagged | kOfCache>() && values.splits == KILN_SPLITS_NONE &&
            values.split_keys == 0 && !values.batch_invariant && !values.fold_heads;
+  }
+
+  bool isMaskReadOften() const {
+    const double scores = static_cast<double>(sequences) * static_cast<double>(headsOf(q)) *
+                          static_cast<double>(queries) * static_cast<double>(tokensOf(k));
+    return values.mask_kind == KILN_MASK_BOOL &&
+           (!mask || scores >= kReadsWorthAList * distinctElementsOf(*mask));
   }
 
   /// Few queries make too few tiles to fill a GPU. Packed ones on pages may be few in any sequence.
   bool splittingPays() const {
     const bool mayMix =
         isPacked && values.key_layout >= KILN_LAYOUT_BLOCK_TABLE && !areAllPrompts();
-    const bool isLong = k.rank == 4 && tokensOf(k) > kLongKeys;
+    const bool isStep =
+        !isPacked && !values.precision && queries <= kStepRows / std::max(group, 1L);
+    const bool isLong = k.rank == 4 && tokensOf(k) > (isStep ? kLongKeysForAStep : kLongKeys);
     return !values.has_statistics &&
            (mayMix || (queries < kManyQueries && (isLong || anyIs<kOfCache>())));
   }
@@ -164,6 +197,7 @@ private:
 
   Values &values;
   const kiln_tensor &q, &k, &v;
+  const kiln_tensor *mask; ///< Null in warm-up too, which takes any tensor that it lacks to suit.
   bool isPacked;
   int64_t group;   ///< Heads that share their keys.
   int64_t queries; ///< In a sequence; if packed, their mean.
@@ -180,7 +214,8 @@ Options plan(Values values, const Arguments &arguments, bool areResultsStrided) 
   return Options(values, {.isLatent = isLatent,
                           .hasPlainResults = !areResultsStrided,
                           .decodeRows = chooser.chooseDecodeRows(),
-                          .turnsValues = chooser.chooseTurning()});
+                          .turnsValues = chooser.chooseTurning(),
+                          .tilesBias = chooser.chooseTiledBias(arguments.bias)});
 }
 
 } // namespace

@@ -87,13 +87,16 @@ struct Tensors {
 void forEachExample(const Layer &layer, const Engine &engine, const ExampleTaker &take) {
   kiln_window window;
   kiln_plan_options options = layer.options.inC(window);
+  uint32_t varying = engine.sometimes_forbidden;
+  // These choices go by the strides of tensors that the examples lack.
+  varying |= options.mask_kind == KILN_MASK_BOOL ? KILN_CHOICE_BLOCK_MASK : 0;
+  varying |= options.bias_dtype != kiln_dtype{} ? KILN_CHOICE_TILE_BIAS : 0;
   for (const Lengths &lengths : lengthsWithin(engine)) {
     const Tensors tensors(layer, lengths);
     if (layer.options.max_seqlen_q == 0)
       options.max_seqlen_q = static_cast<int32_t>(lengths.hint);
     // Each subset of the flags, from all of them down to none.
-    for (uint32_t some = engine.sometimes_forbidden;;
-         some = (some - 1) & engine.sometimes_forbidden) {
+    for (uint32_t some = varying;; some = (some - 1) & varying) {
       options.forbidden = layer.options.forbidden | some;
       for (const bool wantsLse : {false, true})
         take(options, tensors.arguments(wantsLse));

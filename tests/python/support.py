@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import os
 import subprocess
 import sys
@@ -51,6 +52,13 @@ def library_file(name):
     """A file of kernels_src/, whichever folder it is in."""
     (path,) = (ROOT / "kernels_src").rglob(name)
     return path
+
+
+def constants_of(*inputs, **options):
+    """Those of the kernel that attends."""
+    name = kiln.cache.entry_for(*inputs, **options)["name"]
+    manifest = Path(os.environ["KILN_CACHE_DIR"], name, "manifest.json")
+    return json.loads(manifest.read_text())["constants"]
 
 
 def amid_poison(tensor, *, aligned=True):

@@ -50,8 +50,8 @@ def test_gradients_are_never_dropped_silently():
         kiln.attention(q, k, v, alibi_slopes=torch.ones(2, dtype=q.dtype, requires_grad=True))
     with pytest.raises(ValueError, match=r"^block_table: it is for serving, and has no backward"):
         kiln.attention(q, k, v, block_table=torch.zeros(2, 1, dtype=torch.int32))
-    with pytest.raises(ValueError, match=r"^q's head_dim: the backward pass takes 1 to 256"):
-        kiln.attention(*learning(head_dim=512))
+    with pytest.raises(ValueError, match=r"^q's head_dim: the backward pass in fp8 takes 1 to"):
+        kiln.attention(*learning(head_dim=512), precision="fp8")
     (gradient,) = torch.autograd.grad(kiln.attention(q, k, v).sum(), q, create_graph=True)
     with pytest.raises(NotImplementedError, match="double backward"):
         (gradient + q).sum().backward()

@@ -50,7 +50,7 @@ def test_built_lists_are_flexs(device, by_key):
     hooks = {"key_blocks": "None", "query_blocks": "BlockLists"} if by_key else {}
     source = library_file("block_mask.tile")
     lists = [torch.full_like(x, -7) for x in expected]
-    kiln.load(source, visible=["causal"], place=["top_left"], **hooks)(q, k, *lists)
+    kiln.load(source, visible=["causal"], place=["top_left"], **hooks)(q, k, 0, *lists)
     assert listed(*lists[:2]) == listed(*expected[:2])
     assert listed(*lists[2:]) == listed(*expected[2:])
 

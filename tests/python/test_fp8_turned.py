@@ -1,15 +1,11 @@
 """Long calls in fp8, which transpose their values once, before the kernel that attends."""
 
-import json
-import os
-from pathlib import Path
-
 import pytest
 import torch
 
 import kiln
 from oracle import Fp8Oracle
-from support import E4M3, dirty_workspaces, normal, offsets, relative_error
+from support import E4M3, constants_of, dirty_workspaces, normal, offsets, relative_error
 
 
 @pytest.fixture(autouse=True)
@@ -25,9 +21,7 @@ def draw(device, queries, keys, head_dim):
 
 
 def is_turned(*inputs, **options):
-    name = kiln.cache.entry_for(*inputs, **options)["name"]
-    manifest = Path(os.environ["KILN_CACHE_DIR"], name, "manifest.json")
-    return json.loads(manifest.read_text())["constants"]["turned"] == "TurnedValues"
+    return constants_of(*inputs, **options)["turned"] == "TurnedValues"
 
 
 WIDER = [pytest.param("cuda", size, marks=pytest.mark.gpu) for size in (64, 128, 160, 256)]

@@ -90,12 +90,17 @@ def test_wide_heads_are_rotated_within_shared_memory(target):
 
 
 WIDEST = PLAIN | {"T": "bf16", "HEAD_DIM": 576, "VALUE_DIM": 512, "FEW_ROWS": True, "qv": "None"}
+WIDEST_BACKWARD = PLAIN | {"T": "bf16", "HEAD_DIM": 576, "VALUE_DIM": 512}
+TILED_BIAS = PLAIN | {"T": "bf16", "HEAD_DIM": 128, "BIAS_T": "bf16", "score": ["TiledBias"]}
 FP8_CACHE = {"KV_T": "e4m3", "k_descale": "PerHead", "v_descale": "PerHead"}
 WIDE = {
     "qv": ("attention_forward", WIDEST | {"KV_T": "bf16", "qv": "ValueQueries"}),
     "fp8 cache": ("attention_forward", WIDEST | FP8_CACHE),
     "fp8 cache and qv": ("attention_forward", WIDEST | FP8_CACHE | {"qv": "ValueQueries"}),
     "float32": ("attention_forward", WIDEST | {"T": "f32", "KV_T": "f32", "qv": "ValueQueries"}),
+    "backward for queries": ("attention_backward_queries", WIDEST_BACKWARD),
+    "backward for keys": ("attention_backward_keys", WIDEST_BACKWARD | {"VALUE_GRADIENT": False}),
+    "a tiled bias": ("attention_backward_keys", TILED_BIAS),
     "float32 backward": (
         "attention_backward_queries",
         PLAIN | {"T": "f32", "HEAD_DIM": 256, "VALUE_DIM": 256},

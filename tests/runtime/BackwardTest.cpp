@@ -82,8 +82,10 @@ TEST_F(Backward, ABroadcastBiasGradientIsNotDeterministic) {
 TEST_F(Backward, ABadOptionIsNamed) {
   kiln_backward_options wanted{};
   const auto create = [&] { const BackwardPlan backward(options, wanted); };
-  expectRefusal(create, options.head_dim, 257, "head_dim: the backward pass takes 1 to 256");
-  expectRefusal(create, options.value_dim, 512, "value_dim: the backward pass takes 1 to 256");
+  options.precision = KILN_DTYPE_E4M3;
+  expectRefusal(create, options.head_dim, 257, "head_dim: the backward pass in fp8 takes 1 to 256");
+  expectRefusal(create, options.value_dim, 512, "value_dim: the backward pass in fp8 takes");
+  options.precision = {};
   expectRefusal(create, wanted.gradients, 32, "gradients: ");
   expectRefusal(create, wanted.gradients, KILN_GRADIENT_BIAS, "bias: its gradient is wanted");
   expectRefusal(create, wanted.gradients, KILN_GRADIENT_SINKS, "sinks: their gradient is wanted");

@@ -57,7 +57,7 @@ TEST_F(Mods, AGivenBlockMaskChoosesTheBlocks) {
   EXPECT_THAT(in.run(sparse), ElementsAre(FloatNear((129 + 256) / 2.0, 1e-3)));
   expectRefusal([&] { in.run(sparse); }, in.arguments.kv_indices, nullptr, "kv_indices");
   expectRefusal([&] { plan(); }, options.block_mask, KILN_BLOCK_MASK_BUILT,
-                "block_mask: it is built from a mask_mod, but there is none");
+                "block_mask: it is built from a mask_mod or a mask, but there is neither");
 }
 
 } // namespace

@@ -35,6 +35,14 @@ public:
     return *this;
   }
 
+  Call &masked(std::initializer_list<int64_t> shape) {
+    return arguments.mask = tensor(shape, KILN_DTYPE_BOOL), *this;
+  }
+
+  Call &biased(std::initializer_list<int64_t> shape, kiln_dtype dtype = KILN_DTYPE_BF16) {
+    return arguments.bias = tensor(shape, dtype), *this;
+  }
+
   Call &where(const std::function<void(Call &)> &change) { return change(*this), *this; }
 
   kiln_tensor *tensor(std::initializer_list<int64_t> shape, kiln_dtype dtype = KILN_DTYPE_BF16) {
@@ -55,7 +63,8 @@ public:
           std::pair(KILN_CHOICE_LATENT, planned.isLatent),
           std::pair(KILN_CHOICE_WITHOUT_LSE, planned.compiled.hasRoughWeights),
           std::pair(KILN_CHOICE_SHARE_PREFIXES, planned.compiled.sharesPrefixes),
-          std::pair(KILN_CHOICE_TURN_VALUES, planned.compiled.turnsValues)})
+          std::pair(KILN_CHOICE_TURN_VALUES, planned.compiled.turnsValues),
+          std::pair(KILN_CHOICE_TILE_BIAS, planned.compiled.tilesBias)})
       flags |= isChosen ? flag : 0;
     return flags;
   }
@@ -108,7 +117,9 @@ std::vector<Case> cases() {
       {"the same, if all are short", Call(1280, 9, 8, 2).packed(10, 200), kFolds},
       {"the same, if one is long", Call(1280, 9, 8, 2).packed(10, 1200), 0},
 
-      {"keys that are not yet long", Call(1, 4096, 8, 8), 0},
+      {"keys that are not yet long", Call(17, 4096, 8, 8), 0},
+      {"the same, for a step of decoding", Call(1, 4096, 8, 8), kSplits | kFew},
+      {"a step on very few keys", Call(1, 256, 8, 8), 0},
       {"long keys", Call(1, 8192, 8, 8), kSplits | kFew},
       {"long keys, with statistics", Call(1, 8192, 8, 8).with(&Arguments::highest), 0},
       {"a dense cache", Call(1, 100, 32, 8).with(&Arguments::seqused_k), kDecodes},
@@ -135,6 +146,15 @@ std::vector<Case> cases() {
       {"the same, on few keys", Call(256, 255, 4, 2).where(gathers), 0},
       {"the same, with lengths", Call(256, 256, 4, 2).where(gathers).with(&Arguments::seqused_k),
        0},
+      {"a mask that heads share", Call(256, 256, 4, 2).masked({256, 256}), KILN_CHOICE_BLOCK_MASK},
+      {"one for each head", Call(256, 256, 4, 2).masked({4, 256, 256}), 0},
+      {"one for the keys", Call(256, 256, 1, 1).masked({256}), KILN_CHOICE_BLOCK_MASK},
+
+      {"a bias", Call(256, 256, 4, 2).biased({256, 256}), KILN_CHOICE_TILE_BIAS},
+      {"one with odd rows", Call(256, 255, 4, 2).biased({256, 255}), 0},
+      {"one for the queries", Call(256, 256, 4, 2).biased({256, 1}), 0},
+      {"one in float32", Call(256, 256, 4, 2).biased({256, 256}, KILN_DTYPE_F32), 0},
+      {"one beside wide heads", Call(256, 256, 4, 2, 256).biased({256, 256}), 0},
 
       {"MLA", Call(1, 64, 16, 1, 576).where(hasLatentValues), kDecodes | KILN_CHOICE_LATENT},
       {"values of their own", Call(1, 64, 16, 1, 576).where(hasOwnValues), kFolds},
@@ -169,7 +189,7 @@ TEST(Planner, FewRowsDecodeInOneLaunch) {
 }
 
 TEST(Planner, SomeCallMissesEachChoiceThatIsSwitchedOff) {
-  for (uint32_t choice = 1; choice <= KILN_CHOICE_TURN_VALUES; choice *= 2)
+  for (uint32_t choice = 1; choice <= KILN_CHOICE_TILE_BIAS; choice *= 2)
     EXPECT_TRUE(std::ranges::any_of(cases(), [&](const Case &each) {
       return (each.expected & ~each.call.choices(choice) & choice) != 0;
     })) << choice;

@@ -177,7 +177,7 @@ private:
   }
 
   bool prefersRing(tile::LoadOp load, RankedTensorType type) const override {
-    return isWholeOperands(type, split) && canBulkCopy(type, tile::Access::of(load));
+    return isWholeOperands(type, split) && canBulkCopy(tile::typeOf(load), tile::Access::of(load));
   }
 
   Split split;

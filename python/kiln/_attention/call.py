@@ -122,6 +122,7 @@ def _by_operator(given: Given, lse: bool, stats: bool) -> list[Tensor]:
         if given.get("min_seqlen_q"):
             given["unwritten"] = out.clone()
     if trains := is_recorded(given):
+        _join_qv(given)
         expect_differentiable(tensors_of(given))  # torch.compile would hide the operator's error.
     given.update(with_lse=lse or trains, with_stats=stats, trains=trains)
     result, *rest = record(given) if trains and is_unwatched() else attend(given)
@@ -129,6 +130,14 @@ def _by_operator(given: Given, lse: bool, stats: bool) -> list[Tensor]:
         fill({"out": out}, {"out": result})
     rows = rest[int(trains and not lse) :][: lse + 2 * stats]
     return [result if out is None else out, *rows]
+
+
+def _join_qv(given: Given) -> None:
+    """For a backward pass, `qv` and v become the starts of a wider q and k."""
+    q, k, v, qv = given["q"], given["k"], given["v"], given.get("qv")
+    fits = isinstance(qv, Tensor) and qv.shape == (*q.shape[:-1], v.shape[-1])
+    if fits and k.shape[:-1] == v.shape[:-1] and q.dtype == given["qv"].dtype == k.dtype == v.dtype:
+        given["q"], given["k"] = torch.cat([given.pop("qv"), q], -1), torch.cat([v, k], -1)
 
 
 def check(device: torch.device | str | int | None = None) -> None:

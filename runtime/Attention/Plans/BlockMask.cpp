@@ -18,22 +18,27 @@ constexpr std::array<Name, 4> kListFields{"counts", "indices", "full_counts", "f
 void addBlockHook(nlohmann::json &constants, const Configuration &configuration, Listed listed) {
   constants[listed == Listed::Keys ? "key_blocks" : "query_blocks"] =
       configuration.blockMask == KILN_BLOCK_MASK_NONE ? "EveryBlock" : "BlockLists";
+  if (configuration.listsMask())
+    constants["MASK_IS_LISTED"] = true;
 }
 
-Module blockMaskBuilder(const Configuration &configuration, Listed listed) {
-  nlohmann::json constants{{"T", spell(configuration.dtype)},
-                           {"KV_T", spell(configuration.keyDtype)},
-                           {"place", configuration.hooks("place")},
-                           {"visible", configuration.hooks("visible")},
-                           {"mask_mod", configuration.hook("mask_mod")},
-                           {"key_blocks", "None"},
-                           {"query_blocks", "None"}};
-  addBlockHook(constants, configuration, listed);
-  // A mask in memory comes last, and may differ between heads that share their lists.
-  if (auto &visible = constants["visible"];
-      configuration.has("mask") || configuration.has("mask_bits"))
-    visible.erase(visible.size() - 1);
-  return {"block_mask", constants, {*configuration.mods.find("mask_mod")}};
+Module blockMaskBuilder(const Module &walker, Listed listed) {
+  const nlohmann::json &kernel = walker.constants;
+  Module builder{"block_mask",
+                 {{"T", kernel.value("Q_T", kernel.at("T"))},
+                  {"KV_T", kernel.value("KEY_T", kernel.value("KV_T", kernel.at("T")))},
+                  {"place", kernel.at("place")},
+                  {"visible", kernel.at("visible")},
+                  {"mask_mod", kernel.at("mask_mod")},
+                  {"key_blocks", listed == Listed::Keys ? "BlockLists" : "None"},
+                  {"query_blocks", listed == Listed::Keys ? "None" : "BlockLists"}}};
+  if (const auto mod = walker.sources.find("mask_mod"); mod != walker.sources.end()) {
+    builder.sources.insert(*mod);
+    // A mask in memory may differ between heads that share the mod's lists.
+    for (const char *hook : {"BoolMask", "BitMask"})
+      std::erase(builder.constants["visible"].get_ref<nlohmann::json::array_t &>(), hook);
+  }
+  return builder;
 }
 
 void provideBlockLists(Operands &operands, const Options &options, const Shape &shape,
@@ -54,9 +59,15 @@ void provideBlockLists(Operands &operands, const Options &options, const Shape &
   if (listed == Listed::Queries)
     std::swap(lines, entries);
   entries.exact = isBuilt;
+  const Tensor *mask = options.compiled.listsMask() ? &operands["visible.mask"] : nullptr;
   const auto orOne = [&](Axis axis, int index, bool isIgnored) {
-    return (isCarved ? isIgnored : given[0]->shape[index] == 1) ? Axis{axis.name, 1} : axis;
+    if (mask)
+      isIgnored = mask->strides[index] == 0;
+    const bool isOne = isCarved ? isIgnored : given[0]->shape[index] == 1 && (isIgnored || !mask);
+    return isOne ? Axis{axis.name, 1} : axis;
   };
+  if (isBuilt)
+    operands.pass("is_one_row", int64_t{mask && mask->strides[2] == 0});
   const Axis batch = orOne(shape.batch, 0, options.mask_ignores_batch);
   const Axis heads = orOne(shape.heads, 1, options.mask_ignores_head);
 

@@ -12,7 +12,8 @@ enum class Listed : uint8_t { Keys, Queries };
 /// Adds the hook by which a kernel walks over those blocks.
 void addBlockHook(nlohmann::json &constants, const Configuration &configuration, Listed listed);
 
-Module blockMaskBuilder(const Configuration &configuration, Listed listed);
+/// The kernel that writes the lists for one that walks over them.
+Module blockMaskBuilder(const Module &walker, Listed listed);
 
 /// `given` has the counts and indices of the partial blocks, and then those of the full ones. Lists
 /// that are to be built, and are not given, lie in the workspace.

@@ -69,7 +69,7 @@ std::vector<Module> ForwardPlan::modules(const Configuration &given) {
   if (given.turnsValues)
     modules.push_back(Turner::module(modules.front().constants));
   if (given.blockMask == KILN_BLOCK_MASK_BUILT)
-    modules.push_back(blockMaskBuilder(multiplying, Listed::Keys));
+    modules.push_back(blockMaskBuilder(modules.front(), Listed::Keys));
   if (given.splits != KILN_SPLITS_NONE)
     add(Splitter::modules(given.splits, modules.front().constants));
   return modules;

@@ -10,6 +10,8 @@ namespace {
 constexpr int kMaxJointWidth = 256;
 /// In fp8 with no digests, they also hold what it takes to measure each tile.
 constexpr int kMaxJointFp8Width = 192;
+/// A wider gradient takes several tickets.
+constexpr int kWidestTotal = 256;
 
 /// Those that the kernels for queries and for keys share.
 nlohmann::json commonConstants(const BackwardConfiguration &given, const Configuration &forward) {
@@ -56,7 +58,7 @@ Module GradientKernels::totalsModule(const Module &gradients) {
   totals.constants["key_blocks"] =
       common.value("key_blocks", common.value("query_blocks", nlohmann::json()));
   for (nlohmann::json &hook : totals.constants["score"])
-    if (hook == "LearnedBias")
+    if (hook == "LearnedBias" || hook == "TiledBias")
       hook = "Bias";
   return totals;
 }
@@ -82,7 +84,7 @@ auto GradientKernels::walks(const BackwardConfiguration &given)
   };
   if (forward.blockMask == KILN_BLOCK_MASK_BUILT)
     for (const Listed listed : {Listed::Keys, Listed::Queries})
-      walks.emplace_back(Walk::BlockMask, blockMaskBuilder(forward, listed));
+      walks.emplace_back(Walk::BlockMask, blockMaskBuilder({{}, common, forward.mods}, listed));
 
   Module rows = rowsModule(common, spell(forward.outDtype));
   if (forward.isDelayed)
@@ -157,13 +159,14 @@ void GradientKernels::add(Launches &launches, Operands &operands, const Options 
   operands.pass("any_huge", launches.zeroedWord());
   if (options.has_sinks)
     operands.pass("sinks", operands["sinks.logits"]);
+  const int64_t parts = divideUp(std::max(options.head_dim, options.value_dim), kWidestTotal);
   for (const auto &[walk, step, block] : walkers) {
     const Tensor &walked = walk == Walk::Keys    ? operands["k"]
                            : walk == Walk::Sinks ? operands["sinks"]
                                                  : operands["q"];
     if (walk == Walk::Queries || walk == Walk::Keys)
       checkTickets(walked, {walk == Walk::Keys ? options.key_layout : options.query_layout,
-                            shape.batch.extent, block});
+                            shape.batch.extent, block, 1, parts});
     launches.add(step, operands, !walked.empty());
   }
 }

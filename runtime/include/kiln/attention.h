@@ -65,8 +65,8 @@ typedef enum kiln_splits {
 typedef enum kiln_block_mask_kind {
   KILN_BLOCK_MASK_NONE = 0,
   KILN_BLOCK_MASK_GIVEN = 1, ///< Runs read the lists.
-  /// Runs first write them, from mask_mod, causal, window and chunk, or keep them in the workspace
-  /// if they are not given. If the lists have one batch or one head, the first stands for all.
+  /// Runs first write them, from causal, window, chunk, and mask_mod or else mask. Lists that are
+  /// not given lie in the workspace. If they have one batch or one head, the first stands for all.
   KILN_BLOCK_MASK_BUILT = 2,
 } kiln_block_mask_kind;
 
@@ -81,8 +81,8 @@ typedef enum kiln_choice {
   KILN_CHOICE_LATENT = 16, ///< Reading only once the values that are the start of MLA's keys.
   KILN_CHOICE_WITHOUT_LSE = 32,
   KILN_CHOICE_SHARE_PREFIXES = 64,
-  KILN_CHOICE_TURN_VALUES =
-      128, ///< A transposed copy of v in the workspace, for long calls in fp8.
+  KILN_CHOICE_TURN_VALUES = 128, ///< A transposed copy of v, for long calls in fp8.
+  KILN_CHOICE_TILE_BIAS = 256,   ///< Loading a bias in bulk. Its rows must then be aligned as q's.
 } kiln_choice;
 
 /// The value of one field of a mod's record.
@@ -336,7 +336,8 @@ typedef enum kiln_gradient {
 
 typedef struct kiln_backward_options {
   size_t struct_size;
-  /// Head sizes up to 256, no pages, and none of the options for serving that change the result.
+  /// No pages, none of the options for serving that change the result, and in fp8 no head size
+  /// above 256.
   /// fold_heads, has_statistics, splits and few_rows make no difference.
   const kiln_plan_options *forward;
   uint32_t gradients; ///< The kiln_gradient flags of those that runs give. Zero means Q, K and V.
