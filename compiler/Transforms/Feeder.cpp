@@ -42,6 +42,13 @@ void Feeder::prefetchTheRest() {
       prefetch(load);
 }
 
+/// A dot that now reads a slot leaves behind the steps that led to it from the load.
+static bool isStillRead(Operation *op) {
+  return llvm::any_of(op->getUsers(), [](Operation *user) {
+    return !isa<tile::TransposeOp, arith::ExtFOp, arith::TruncFOp>(user) || isStillRead(user);
+  });
+}
+
 static bool isBesideDots(tile::LoadOp load) {
   return isa<scf::ForOp>(load->getParentOp()) && holds<MmaOp>(load->getParentOp());
 }
@@ -55,7 +62,7 @@ static bool isStreamedVector(tile::LoadOp load, RankedTensorType type) {
 
 void Feeder::prefetch(tile::LoadOp load) {
   auto type = dyn_cast<RankedTensorType>(load.getType());
-  if (!type || load.use_empty())
+  if (!type || !isStillRead(load))
     return;
   // Beside dots, a tile that is only wanted transposed is read from its slot that way.
   Operation *user = *load->user_begin();

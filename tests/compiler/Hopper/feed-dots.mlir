@@ -149,7 +149,9 @@ func.func @sums(%v: !tile.view<f8E4M3FN, 2>, %x: !left) -> (!sums, !sums) {
 // A tile that already lies the right way is fetched straight into such a ring.
 // CHECK-LABEL: func.func @sums_beside_a_turned_tile(
 // CHECK:       pipe.ring {ones = 8 : i32} : !pipe.ring<tensor<72x64xf8E4M3FN>>
-// CHECK-NOT:   pipe.ring
+// CHECK-NEXT:  arith.constant
+// CHECK-NEXT:  pipe.fetch
+// CHECK-NOT:   pipe.fetch
 // CHECK:       %{{.*}}, %[[SUMS:.*]] = pipe.await {{.*}} sums tensor<64xf32>
 // CHECK:       return %[[SUMS]]
 func.func @sums_beside_a_turned_tile(%v: !tile.view<f8E4M3FN, 2>, %x: !left) -> !sums {
