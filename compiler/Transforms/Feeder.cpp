@@ -8,11 +8,14 @@ using namespace kiln::pipe;
 
 namespace kiln {
 
-bool hasAlignedRows(RankedTensorType tile, const tile::Access &access) {
+bool hasPlainRows(RankedTensorType tile, const tile::Access &access) {
   int last = static_cast<int>(access.indices.size()) - 1;
-  if (tile.getRank() != 2 || access.type().getStrided() ||
-      tile.getElementType() != access.type().getElementType() ||
-      !llvm::is_contained(access.axes, last) || !access.boundsOf(last).empty())
+  return tile.getRank() == 2 && tile.getElementType() == access.type().getElementType() &&
+         llvm::is_contained(access.axes, last) && access.boundsOf(last).empty();
+}
+
+bool hasAlignedRows(RankedTensorType tile, const tile::Access &access) {
+  if (access.type().getStrided() || !hasPlainRows(tile, access))
     return false;
   int64_t chunk = kChunkBytes / bytesOf(tile);
   return knownDivisor(access.indices.back(), chunk) == chunk;

@@ -8,7 +8,9 @@ namespace kiln {
 /// What a bulk copy never splits.
 constexpr int kChunkBytes = 16;
 
-/// Whether the rows of `tile` lie whole along the view's last axis, from the start of a chunk.
+/// Whether the rows of `tile` lie whole along the view's last axis,
+bool hasPlainRows(mlir::RankedTensorType tile, const tile::Access &access);
+/// and are known to start with a chunk.
 bool hasAlignedRows(mlir::RankedTensorType tile, const tile::Access &access);
 
 /// The first of 2, 3 and 1 that gives each warpgroup a multiple of 64 rows of every dot.

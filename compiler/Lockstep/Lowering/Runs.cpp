@@ -15,18 +15,36 @@ public:
     if (!tile::isTile(value))
       return false;
     RankedTensorType type = tile::typeOf(value);
-    return e.crew > 1 ? hasAlignedRows(type, access) && runOf(e, type) > 1
-                      : e.hardware.movesInPieces(type, access);
+    if (e.crew == 1)
+      return e.hardware.movesInPieces(type, access);
+    return runOf(e, type) > 1 &&
+           (access.type().getStrided() ? hasPlainRows(type, access) : hasAlignedRows(type, access));
   }
 
   Runs(Emitter &e, const tile::Access &access, Value tile)
-      : length(runOf(e, tile::typeOf(tile))), e(e), access(access), spreads(spreadsOf(tile)) {
+      : length(runOf(e, tile::typeOf(tile))), areCertain(e.crew > 1 && !access.type().getStrided()),
+        e(e), access(access), spreads(spreadsOf(tile)) {
+    if (access.type().getStrided())
+      return;
     e.parameterOf(access.view).alignment = kChunkBytes;
-    e.parameterOf(access.view).wholeChunks = e.crew > 1;
+    e.parameterOf(access.view).wholeChunks = areCertain;
   }
 
-  /// False if the view ends within a run. A crew has no registers to spare for that case.
-  Int areWhole() const { return (e.extentOf(access.view, access.axes.back()) % length).equals(0); }
+  /// False if the view ends within a run, or is strided and does not happen to be aligned.
+  Int areWhole() const {
+    const int last = access.axes.back();
+    Int width = e.extentOf(access.view, last);
+    if (!access.type().getStrided())
+      return (width % length).equals(0);
+    const Parameter &view = e.parameterOf(access.view);
+    Int start(e.b, LLVM::PtrToIntOp::create(e.b, e.b.getI64Type(), e.arguments.data(view)));
+    Int elements = (width | e.integer(access.indices.back())).toI64();
+    for (int axis : llvm::seq(last))
+      elements = elements | e.arguments.stride(view, axis);
+    const int size = bytesOf(access.type().getElementType());
+    Int isAdjacent = Int(e.b, e.arguments.stride(view, last)).equals(1) | width.equals(0);
+    return isAdjacent & ((start | elements * size) & (length * size - 1)).equals(0);
+  }
 
   SmallVector<Place> starts() const {
     Int first = e.integer(access.indices.back()) + e.firstPosition(spreads[1]);
@@ -42,6 +60,7 @@ public:
   }
 
   const int length;
+  const bool areCertain; ///< A crew has few registers to spare, so launches must see to that.
 
 private:
   Emitter &e;
@@ -68,7 +87,8 @@ void lower(Emitter &e, tile::LoadOp op) {
       packed.push_back(packAll(e.b, ValueRange(elements).slice(index, runs.length)));
     return packed;
   };
-  Registers loaded = e.crew > 1 ? inRuns() : emitChoice(e, runs.areWhole(), inRuns, byElements);
+  Registers loaded =
+      runs.areCertain ? inRuns() : emitChoice(e, runs.areWhole(), inRuns, byElements);
   Registers elements;
   for (Value run : loaded)
     llvm::append_range(elements, unpackAll(e.b, run, element));
@@ -86,7 +106,7 @@ void lower(Emitter &e, tile::StoreOp op) {
       e.machine.store(packAll(e.b, ValueRange(elements).slice(index * runs.length, runs.length)),
                       at.address, at.inside & isFirst);
   };
-  e.crew > 1 ? inRuns() : emitIf(e, runs.areWhole(), inRuns, [&] { lanes::lower(e, op); });
+  runs.areCertain ? inRuns() : emitIf(e, runs.areWhole(), inRuns, [&] { lanes::lower(e, op); });
 }
 
 } // namespace kiln::lockstep
