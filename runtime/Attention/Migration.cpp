@@ -15,6 +15,14 @@ Module with(Module module, const nlohmann::json &constants) {
   return module;
 }
 
+/// Whether this is a kernel of attention that walks over whole sequences, in full tiles.
+bool walksWhole(const Module &module) {
+  const nlohmann::json &constants = module.constants;
+  return (module.name == "attention_forward" || module.name == "attention_backward_queries" ||
+          module.name == "attention_backward_keys") &&
+         constants.value("splits", "Whole") == "Whole" && !constants.value("FEW_ROWS", false);
+}
+
 /// Training in 16 bits keeps the output's remainder.
 void addRemainders(std::vector<Module> &all) {
   const Module module = all.front();
@@ -90,15 +98,21 @@ void addDecoders(std::vector<Module> &all, const Module &forward) {
 /// A step of decoding is split even on short dense keys.
 void addShortSteps(std::vector<Module> &all, const Module &forward) {
   const nlohmann::json &constants = forward.constants;
-  if (constants.value("splits", "Whole") != "Whole" || constants.value("INVARIANT", false) ||
-      constants.at("query_layout") != "Dense" || constants.at("key_layout") != "Dense" ||
-      constants.value("statistics", "None") != "None" || constants.contains("shift") ||
-      constants.value("key_blocks", "EveryBlock") != "EveryBlock")
+  if (!walksWhole(forward) || constants.at("query_layout") != "Dense" ||
+      constants.at("key_layout") != "Dense" || constants.value("statistics", "None") != "None" ||
+      constants.contains("shift") || constants.value("key_blocks", "EveryBlock") != "EveryBlock")
     return;
   const Module split = with(forward, {{"splits", "Splits"}, {"FEW_ROWS", true}});
   all.push_back(split);
   std::ranges::copy(Splitter::modules(KILN_SPLITS_BALANCED, split.constants),
                     std::back_inserter(all));
+}
+
+/// Many short sequences get low tiles.
+void addLowTiles(std::vector<Module> &all, const Module &forward) {
+  const nlohmann::json &constants = forward.constants;
+  if (walksWhole(forward) && constants.at("T") != "e4m3" && constants.value("PAGE_SIZE", 0) == 0)
+    all.push_back(with(forward, {{"FEW_ROWS", true}, {"INVARIANT", true}}));
 }
 
 /// A packed batch of nothing but prompts is neither split nor folded, though it is on pages.
@@ -117,15 +131,6 @@ void addTurning(std::vector<Module> &all, const Module &forward) {
       constants.value("FEW_ROWS", false) || constants.value("STRIDED", false))
     return;
   all.insert(all.end(), {with(forward, {{"turned", "TurnedValues"}}), Turner::module(constants)});
-}
-
-/// Whether this walks over whole sequences with one head in a tile, as no kernel for decode does.
-bool walksPlainly(const Module &module) {
-  const nlohmann::json &constants = module.constants;
-  return constants.value("key_blocks", constants.value("query_blocks", "")) != "" &&
-         constants.value("splits", "Whole") == "Whole" && !constants.value("FOLD_HEADS", false) &&
-         !constants.value("FEW_ROWS", false) && constants.contains("visible") &&
-         module.name != "block_mask";
 }
 
 /// A bias in 16 bits may be loaded in bulk.
@@ -187,11 +192,12 @@ std::vector<Module> successorsOf(Module recorded) {
       addShortSteps(all, module);
   for (const auto add : {addTiledBias, addMaskLists})
     for (const Module &module : std::vector(all))
-      if (walksPlainly(module))
+      if (walksWhole(module) && !module.constants.value("FOLD_HEADS", false))
         add(all, module);
   for (const Module &module : std::vector(all))
     if (module.name == "attention_forward") {
       addDecoders(all, module);
+      addLowTiles(all, module);
       addWholePrompts(all, module);
       addRoutes(all, module);
       addTurning(all, module);

@@ -11,6 +11,8 @@ namespace {
 
 constexpr int64_t kTileRows = 128;
 constexpr int64_t kFewRows = 64;
+/// Fewer tiles take too little time to be worth a kernel of their own.
+constexpr int64_t kManyTiles = 1024;
 /// A sequence with so many queries fills its tiles well, and makes enough of them.
 constexpr int64_t kManyQueries = 2 * kTileRows;
 /// A sequence whose queries of all heads are so many fills a GPU twice by itself.
@@ -75,7 +77,7 @@ public:
     // These read each key once for all of a group, whatever the number of queries.
     const bool decodes = values.splits != KILN_SPLITS_NONE || values.batch_invariant;
     values.fold_heads |= may(KILN_CHOICE_FOLD_HEADS) && group > 1 && (decodes || foldingPays());
-    values.few_rows |= may(KILN_CHOICE_FEW_ROWS) && decodes &&
+    values.few_rows |= may(KILN_CHOICE_FEW_ROWS) && (decodes || areManyAndShort()) &&
                        mostQueries() <= kFewRows / (values.fold_heads ? std::max(group, 1L) : 1);
   }
 
@@ -163,6 +165,14 @@ private:
            std::min(queries, tokensOf(k)) >= int64_t{2} * KILN_MASK_BLOCK &&
            !anyIs<kRagged | kOfCache>() && values.splits == KILN_SPLITS_NONE &&
            values.split_keys == 0 && !values.batch_invariant && !values.fold_heads;
+  }
+
+  /// As the windows of a vision encoder are.
+  bool areManyAndShort() const {
+    const int64_t keys = tokensOf(k) / (k.rank == 3 ? sequences : 1);
+    return keys <= kFewRows &&
+           sequences >= divideUp(kManyTiles, std::max<int64_t>(headsOf(q), 1)) &&
+           values.key_layout <= KILN_LAYOUT_PACKED && !isFp8(k.dtype) && !values.precision;
   }
 
   bool isMaskReadOften() const {

@@ -7,7 +7,7 @@ import torch
 
 import kiln
 from oracle import assert_accurate
-from support import check_attention, draw, guarded_attention
+from support import check_attention, constants_of, draw, guarded_attention
 
 every_head_sharing = pytest.mark.parametrize(
     "heads", [(2, 2), (4, 2), (3, 1)], ids=["mha", "gqa", "mqa"]
@@ -172,3 +172,9 @@ def test_repeated_calls_give_the_same_bits(device, head_dim, causal):
     for _ in range(repeats):
         again = kiln.attention(*inputs, causal=causal, return_lse=True)
         assert all(map(torch.equal, again, first))
+
+
+def test_many_short_sequences_get_low_tiles(device):
+    inputs = draw(device, 49, 49, batch=256, heads=(4, 4), head_dim=32)
+    assert constants_of(*inputs)["FEW_ROWS"]
+    check_attention(*inputs)

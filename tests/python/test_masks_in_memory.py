@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import kiln
+from oracle import assert_accurate
 from support import check_attention, check_gradients, constants_of, draw, normal
 
 QUERIES, KEYS = 300, 520
@@ -49,6 +50,14 @@ def test_a_tiled_bias(device, shape, causal):
     inputs, bias = draw(device, QUERIES, KEYS), normal(*shape, device=device)
     assert constants_of(*inputs, bias=bias, causal=causal)["score"] == ["TiledBias"]
     check_gradients(*inputs, bias=bias, causal=causal)
+
+
+@pytest.mark.parametrize("hidden", [-1e9, torch.finfo(torch.bfloat16).min, -torch.inf])
+def test_padding_as_a_bias(device, hidden):
+    inputs, mask = draw(device, QUERIES, KEYS), padding(device)
+    bias = torch.where(mask, 0.0, hidden).bfloat16()
+    out, lse = kiln.attention(*inputs, bias=bias, return_lse=True)
+    assert_accurate(out, lse, *inputs, mask=mask)
 
 
 @pytest.mark.gpu

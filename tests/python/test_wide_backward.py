@@ -36,4 +36,6 @@ def test_qv_is_the_start_of_a_wider_query(device):
     incoming = torch.randn_like(found)
     assert_same_bits(*(torch.autograd.grad(x, inputs, incoming) for x in (found, wanted)))
     with torch.no_grad():
-        torch.testing.assert_close(found, kiln.attention(q, k, v, qv=qv, causal=True), atol=0.02, rtol=0)
+        torch.testing.assert_close(
+            found, kiln.attention(q, k, v, qv=qv, causal=True), atol=0.02, rtol=0
+        )

@@ -113,6 +113,7 @@ std::vector<Case> cases() {
       {"a query past two", Call(257, 9, 8, 2), 0},
       {"one packed sequence", Call(300, 9, 4, 2).packed(1), 0},
       {"many short ones", Call(300, 9, 4, 2).packed(30), kFolds},
+      {"very many, with few keys", Call(49000, 49, 4, 4).packed(1000, 49), kFew},
       {"a mean that fills a tile", Call(1280, 9, 8, 2).packed(10), 0},
       {"the same, if all are short", Call(1280, 9, 8, 2).packed(10, 200), kFolds},
       {"the same, if one is long", Call(1280, 9, 8, 2).packed(10, 1200), 0},
