@@ -108,6 +108,9 @@ inline constexpr std::array kOptions{
                   Form::Starts)
         .hook("visible", "FlatBitMask", "bit_offsets")
         .is(kRefines),
+    KILN_ARGUMENT(key_indices, KILN_HAS(key_indices), Form::Picks)
+        .hook("key_blocks", "KeyIndices", "ids"),
+    KILN_VALUE(key_indices_block).fills("key_blocks", "run"),
 
     // Its scores, and its weights.
     Option{"scale", &Values::givenScale},

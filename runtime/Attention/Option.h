@@ -61,8 +61,9 @@ enum class Form : uint8_t {
   Scores,
   Mask, ///< As scores, or flat.
   Bits,
-  Tree, ///< (B, n, n)
-  Outs, ///< As out.
+  Tree,  ///< (B, n, n)
+  Picks, ///< (B, Sq, Hk, n), of 32 or 64 bits
+  Outs,  ///< As out.
   Seed,
   Number,
   Descale, ///< It depends on its block, so Descales.h reads it.

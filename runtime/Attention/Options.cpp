@@ -33,6 +33,7 @@ Options::Options(const Values &given, Extras extras) : Values(given), Extras(ext
   checkNumbers();
   checkTypes();
   checkPrecision();
+  checkPicks();
   checkServing();
   configure();
   checkBlockMask();
@@ -120,6 +121,23 @@ void Options::checkPrecision() const {
         std::pair("qv", has_qv), std::pair("remainder", has_remainder)})
     if (isSet)
       refuse("{} and precision exclude each other", name);
+}
+
+void Options::checkPicks() {
+  if (!has_key_indices) {
+    if (key_indices_block != 0)
+      refuse("key_indices_block needs key_indices");
+    return;
+  }
+  for (const auto &[name, isSet] :
+       {std::pair("split", splits != KILN_SPLITS_NONE), std::pair("dropout", dropout > 0),
+        std::pair("block_mask", block_mask != KILN_BLOCK_MASK_NONE),
+        std::pair("descale_blocks", (qBlock | kBlock | vBlock) != 0),
+        std::pair("precision", precision != kiln_dtype{} && !isFp8(kv_dtype))})
+    if (isSet)
+      refuse("{} and key_indices exclude each other", name);
+  // A tile is one query's heads, so its bits depend on no other query.
+  fold_heads = few_rows = true, batch_invariant = false;
 }
 
 void Options::checkServing() {
@@ -226,6 +244,8 @@ void Options::expectBackward() const {
   if (kv_dtype != dtype || token_descales)
     refuse("{}: it is for serving, and has no backward pass",
            token_descales ? "token_descales" : "kv_dtype");
+  if (has_key_indices && isInFp8())
+    refuse("key_indices: they have no backward pass in fp8");
   if (isFp8(out_dtype) && !isDelayed)
     refuse("out_dtype: a result in fp8 has no backward pass, outside fp8 training");
   for (const auto &[name, size] : {std::pair("head_dim", head_dim), {"value_dim", value_dim}})

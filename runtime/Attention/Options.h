@@ -32,6 +32,7 @@ private:
   void checkNumbers();
   void checkTypes();
   void checkPrecision() const;
+  void checkPicks();
   void checkServing();
   void configure();
   void checkBlockMask() const;

@@ -65,6 +65,10 @@ public:
   }
 
   void chooseTiles() const {
+    if (values.has_key_indices) {
+      values.fold_heads = true;
+      return;
+    }
     if (may(KILN_CHOICE_BLOCK_MASK) && blockMaskPays())
       values.block_mask = KILN_BLOCK_MASK_BUILT;
     const bool walksLists = values.block_mask != KILN_BLOCK_MASK_NONE;

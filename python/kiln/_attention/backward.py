@@ -110,7 +110,12 @@ def _backward(given: Given, run: Run) -> Sequence[Tensor]:
     for name in [*wanted, "q"] if captured else wanted:  # The kernel that learns them gives q's.
         if f"{name}_gradient" not in given:
             given[f"{name}_gradient"] = _new_gradient(name, given)
-    run(given)
+    is_sparse = given.get("key_indices") is not None
+    summed = [f"{name}_gradient" for name in "kv" if name in wanted and is_sparse]
+    sums = {name: torch.zeros_like(given[name], dtype=torch.float32) for name in summed}
+    run(given | sums)
+    for name, total in sums.items():
+        given[name].copy_(total)
 
     def finished(name: str) -> Tensor:
         gradient: Tensor = given[f"{name}_gradient"]

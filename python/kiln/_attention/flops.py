@@ -37,6 +37,8 @@ def _pairs(given: Mapping[str, Any]) -> int:
     """Of a query and a key, over all heads. Where lengths are fake, the most that shapes allow."""
     q, k = given["q"], given["k"]
     keys = k.shape[-3]
+    if (ids := given.get("key_indices")) is not None:
+        return int(q.shape[:-1].numel() * ids.shape[-1] * max(given.get("key_indices_block", 1), 1))
     if type(q) is not Tensor or q.is_meta:
         table, listed = given.get("block_table"), given.get("page_indices")
         pages = table.shape[1] if table is not None else 1 if listed is None else len(listed)

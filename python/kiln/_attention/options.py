@@ -51,6 +51,10 @@ class Options(TypedDict, total=False):
     """(B + 1): the byte at which each sequence's part of a flat mask starts."""
     tree_mask: Tensor | None
     """Bool (B, n, n) or (n, n): which of a sequence's last Sq keys each of its queries sees."""
+    key_indices: Tensor | None
+    """(B, Sq, Hk, n) or (T, Hk, n): the only keys that each query sees. -1 is none."""
+    key_indices_block: int | None
+    """Each of those stands for so many successive keys."""
 
     softcap: float | None
     """Each scaled score x becomes softcap * tanh(x / softcap)."""

@@ -74,6 +74,9 @@ BackwardConfiguration BackwardPlan::configure() {
       .hasCentres = forward.narrows && (forward.restoresShift || !backward.has_all_keys)};
   if (configuration.quantizesIncoming())
     configuration.incomingDescaling = descalingOf(KILN_DTYPE_E4M3, KILN_NARROW_BLOCK);
+  if (configuration.scatters() && backward.deterministic)
+    refuse("key_indices: the gradients of k and v are summed in no fixed order, but the plan is "
+           "deterministic");
   return configuration;
 }
 
@@ -150,10 +153,12 @@ void BackwardPlan::takeGradients(Operands &operands, const Shape &shape,
   const kiln_dtype dtype = options.isDelayed ? backward.out_gradient_dtype : options.out_dtype;
   const auto write = [&](kiln_gradient flag, const char *name, const kiln_tensor *given,
                          Axes axes) {
-    operands.write(Name::of(name),
+    const bool isSum = options.has_key_indices && (flag & (KILN_GRADIENT_K | KILN_GRADIENT_V)) != 0;
+    operands.write(isSum ? Name("key_sums") / Name::of(name) : Name::of(name),
                    wants(flag, name, given)
                        ? takeOutput(name, given, axes)
-                       : nothing(name, dtype, options.device, static_cast<int>(axes.size())));
+                       : nothing(name, isSum ? KILN_DTYPE_F32 : dtype, options.device,
+                                 static_cast<int>(axes.size())));
   };
   write(KILN_GRADIENT_Q, "q_gradient", arguments.q_gradient,
         {shape.querySlabs, shape.queries, shape.heads, shape.headDim});

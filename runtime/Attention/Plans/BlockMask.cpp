@@ -17,7 +17,9 @@ constexpr std::array<Name, 4> kListFields{"counts", "indices", "full_counts", "f
 
 void addBlockHook(nlohmann::json &constants, const Configuration &configuration, Listed listed) {
   constants[listed == Listed::Keys ? "key_blocks" : "query_blocks"] =
-      configuration.blockMask == KILN_BLOCK_MASK_NONE ? "EveryBlock" : "BlockLists";
+      configuration.blockMask == KILN_BLOCK_MASK_NONE
+          ? configuration.hook("key_blocks", "EveryBlock")
+          : "BlockLists";
   if (configuration.listsMask())
     constants["MASK_IS_LISTED"] = true;
 }

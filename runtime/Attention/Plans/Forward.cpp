@@ -141,6 +141,8 @@ ForwardPlan::Layout ForwardPlan::layOut(Operands &operands, const Arguments &arg
   const int64_t group = std::max<int64_t>(heads / std::max<int64_t>(shape.kvHeads.extent, 1), 1);
   layout.deal = {options.query_layout, batch, kernels->blockQ, options.fold_heads ? group : 1,
                  kernels->parts};
+  if (options.has_key_indices)
+    layout.deal.block = std::min(kernels->blockQ, group);
   const bool isShort = checkTickets(operands["q"], layout.deal) <= 2 * kernels->workers &&
                        kernels->attend.launcher().isAloneOnWorker();
   layout.counts = kernels->attend.counts() && !kernels->splitter && !isShort;

@@ -31,6 +31,10 @@ bool BackwardConfiguration::quantizesIncoming() const {
   return (forward.narrows || isFp8(forward.dtype)) && !isFp8(incomingDtype);
 }
 
+bool BackwardConfiguration::scatters() const {
+  return forward.has("key_indices") && (wants(KILN_GRADIENT_K) || wants(KILN_GRADIENT_V));
+}
+
 kiln_dtype BackwardConfiguration::multipliedIncoming() const {
   return quantizesIncoming() ? KILN_DTYPE_E4M3 : incomingDtype;
 }
@@ -108,7 +112,10 @@ auto GradientKernels::walks(const BackwardConfiguration &given)
     queries.constants["centres"] = "Centres";
   if (given.wants(KILN_GRADIENT_BIAS))
     queries.constants["score"].back() = "LearnedBias";
-  if (given.wants(KILN_GRADIENT_Q) || given.wants(KILN_GRADIENT_BIAS) || forward.has("score_mod"))
+  if (given.scatters())
+    queries.constants["key_sums"] = "KeySums";
+  if (given.wants(KILN_GRADIENT_Q) || given.wants(KILN_GRADIENT_BIAS) || forward.has("score_mod") ||
+      given.scatters())
     addWithTwin(Walk::Queries, queries);
 
   const auto addKeys = [&](bool keys, bool values) {
@@ -118,7 +125,7 @@ auto GradientKernels::walks(const BackwardConfiguration &given)
     addBlockHook(constants, forward, Listed::Queries);
     if (forward.isDelayed)
       constants["round_weights"] = "DelayedRounding";
-    if (keys || values)
+    if ((keys || values) && !given.scatters())
       addWithTwin(Walk::Keys, {"attention_backward_keys", constants, forward.mods});
   };
   if (areJoint(common)) {

@@ -18,6 +18,8 @@ struct BackwardConfiguration {
   bool wants(kiln_gradient gradient) const { return (gradients & gradient) != 0; }
   /// Whether out_gradient comes in a wider dtype than the kernels multiply in.
   bool quantizesIncoming() const;
+  /// Whether the kernel for queries also sums the gradients of k and v, by atomics.
+  bool scatters() const;
   /// Its dtype in those kernels.
   kiln_dtype multipliedIncoming() const;
 

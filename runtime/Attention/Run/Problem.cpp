@@ -131,6 +131,8 @@ private:
       return isMaskFlat() ? flatMask(name, tensor, KILN_DTYPE_I8) : bits(name, tensor);
     case Form::Tree:
       return broadcast(name, tensor, {shape.batch, any("queries"), any("queries")});
+    case Form::Picks:
+      return picks(name, tensor);
     case Form::Outs:
       return take(name, tensor, {shape.querySlabs, shape.queries, shape.heads, shape.valueDim});
     case Form::Seed:
@@ -149,6 +151,17 @@ private:
 
   Tensor scores(const char *name, const kiln_tensor *tensor, Axis keys) const {
     return broadcast(name, tensor, {shape.querySlabs, shape.heads, shape.queries, keys});
+  }
+
+  Tensor picks(const char *name, const kiln_tensor *tensor) const {
+    const Tensor ids =
+        broadcast(name, tensor, {shape.querySlabs, shape.queries, shape.kvHeads, any("indices")});
+    if (ids.shape[3] > kCountLimit / 2 / std::max(options.key_indices_block, 1))
+      refuse("{}: each query may pick {} keys", name, kCountLimit / 2);
+    // Each query's heads fill whole tiles.
+    if (shape.queries.extent > kCountLimit / (shape.heads.extent + KILN_MASK_BLOCK))
+      refuse("q: {} queries are too many for {}", shape.queries.extent, name);
+    return inWords(ids);
   }
 
   bool isMaskFlat() const { return options.mask_kind >= KILN_MASK_FLAT_BITS; }

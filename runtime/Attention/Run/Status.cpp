@@ -32,6 +32,7 @@ Suspects suspectsOf(const Configuration &given) {
   if ((isFp8(given.dtype) || given.narrows || given.roundsQueries) &&
       !first({"cu_seqlens_q", "cu_seqlens_k", "block_table", "page_indptr"}).empty())
     suspects[kDescales] = given.isDelayed ? "m" : "a descale";
+  suspects[kKeyBlocks] = first({"key_indices"});
   if (given.blockMask == KILN_BLOCK_MASK_GIVEN) {
     suspects[kKeyBlocks] = "block_mask: kv_num_blocks, kv_indices or their full_ twins";
     suspects[kQueryBlocks] = "block_mask: q_num_blocks, q_indices or their full_ twins";

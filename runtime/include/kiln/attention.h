@@ -185,6 +185,9 @@ typedef struct kiln_plan_options {
   /// Sequences that start with the same pages read them only once. Only kiln_plan_for heeds it, for
   /// decode with no option that tells such keys apart.
   bool share_prefixes;
+
+  bool has_key_indices;
+  int32_t key_indices_block; ///< So many successive keys for each index. Zero means one.
 } kiln_plan_options;
 
 /// Whether only a `strided` plan takes this as q, k, v, out or a gradient of one: its last stride
@@ -290,6 +293,9 @@ typedef struct kiln_plan_arguments {
   /// i32 (KILN_STEP_ROWS, at least B + KILN_STEP_SPARE_COLUMNS), as kiln_plan_step wrote it for
   /// these lengths and pages. It implies share_prefixes, and saves each run the search.
   const kiln_tensor *step;
+  /// i32 or i64, broadcast to (B, Sq, Hk, n) or (T, Hk, n): the only keys that each query sees, by
+  /// their number in its sequence. -1 is none, and one that is listed twice counts twice.
+  const kiln_tensor *key_indices;
 } kiln_plan_arguments;
 
 typedef struct kiln_plan kiln_plan;
@@ -341,8 +347,8 @@ typedef struct kiln_backward_options {
   /// fold_heads, has_statistics, splits and few_rows make no difference.
   const kiln_plan_options *forward;
   uint32_t gradients; ///< The kiln_gradient flags of those that runs give. Zero means Q, K and V.
-  /// Refuses the things whose bits can vary from run to run: a bias_gradient that broadcasts, and a
-  /// score_mod that learns.
+  /// Refuses the things whose bits can vary from run to run: a bias_gradient that broadcasts, a
+  /// score_mod that learns, and the gradients of k and v under key_indices.
   bool deterministic;
 
   // These are for e4m3, where out is not fp8 and has no out_scale.
@@ -365,6 +371,7 @@ typedef struct kiln_backward_arguments {
   const kiln_tensor *lse_gradient; ///< NULL means zeros.
 
   const kiln_tensor *q_gradient;
+  /// With key_indices these two are f32. They are added to, so zero them first.
   const kiln_tensor *k_gradient;
   const kiln_tensor *v_gradient;
   const kiln_tensor *bias_gradient; ///< f32 scores. It is added to, so zero it first.
