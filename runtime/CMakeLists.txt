@@ -33,6 +33,7 @@ endif()
 
 # Always lib/ beside bin/, which is how the library finds kilnc.
 install(TARGETS kiln EXPORT Kiln LIBRARY DESTINATION lib COMPONENT Runtime)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/kernels_src/ DESTINATION kernels COMPONENT Runtime)
 install(DIRECTORY include/ DESTINATION include COMPONENT Development)
 install(EXPORT Kiln FILE KilnConfig.cmake NAMESPACE Kiln:: DESTINATION lib/cmake/Kiln
   COMPONENT Development)

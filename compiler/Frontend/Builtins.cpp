@@ -3,6 +3,7 @@
 
 #include "compiler/Frontend/Arithmetic.h"
 #include "compiler/Frontend/Fold.h"
+#include "compiler/Frontend/Slices.h"
 
 using namespace mlir;
 
@@ -28,6 +29,15 @@ Type dtypeArgument(Emitter &e, const Object &object) {
   if (!object.is<Type>())
     e.fail("expected a dtype such as f32, not {0}", describe(object));
   return object.get<Type>();
+}
+
+uint32_t axisArgument(Emitter &e, StringRef name, const Object &object, size_t rank) {
+  const auto *given = object.getIf<int64_t>();
+  const auto count = static_cast<int64_t>(rank);
+  if (!given || *given < -count || *given >= count)
+    e.fail("'{0}' needs {1}, not {2}", name,
+           rank == 1 ? "axis=0 (or -1)" : "axis=0 or axis=1 (or -2 or -1)", describe(object));
+  return static_cast<uint32_t>((*given + count) % count);
 }
 
 static Object arange(Emitter &e, const Objects &args) {
@@ -166,6 +176,7 @@ static ArrayRef<Builtin> coreBuiltins() {
       {{"arange", {"n"}}, arange},
       {{"zeros", {"shape", "dtype"}}, zeros},
       {{"full", {"shape", "value", "dtype"}}, full},
+      {{"concatenate", {"tiles", "axis"}, {0}}, concatenate},
       {{"len", {"items"}}, len},
       {{"hasattr", {"object", "name"}}, hasattr},
       {{"replace"}, nullptr}, // The evaluator's own.

@@ -30,5 +30,9 @@ llvm::ArrayRef<Builtin> memoryBuiltins();
 llvm::ArrayRef<Object> itemsOf(const Object &object);
 llvm::SmallVector<int64_t, 2> shapeArgument(Emitter &e, const Object &object);
 mlir::Type dtypeArgument(Emitter &e, const Object &object);
+/// Of a tile of that rank, for the builtin `name`.
+uint32_t axisArgument(Emitter &e, llvm::StringRef name, const Object &object, size_t rank);
+/// The dtype in which elements are reduced.
+mlir::Type summingDtype(Emitter &e, mlir::Type dtype);
 
 } // namespace kiln::frontend

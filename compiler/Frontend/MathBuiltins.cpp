@@ -1,6 +1,7 @@
 #include "compiler/Frontend/Arithmetic.h"
 #include "compiler/Frontend/Builtins.h"
 #include "compiler/Frontend/Fold.h"
+#include "compiler/Frontend/Slices.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 
@@ -127,7 +128,7 @@ static Object where(Emitter &e, const Objects &args) {
   return e.emit<arith::SelectOp>(condition, ifTrue, ifFalse);
 }
 
-static Type summingDtype(Emitter &e, Type dtype) {
+Type summingDtype(Emitter &e, Type dtype) {
   if (dtype.getIntOrFloatBitWidth() >= 32)
     return dtype;
   return isa<FloatType>(dtype) ? Type(e.getF32Type()) : e.getI32Type();
@@ -153,10 +154,7 @@ static Object reduce(Emitter &e, const Objects &args) {
   if (x.shape().size() != 2)
     e.fail("'{0}' needs a tile of rank 2, not {1}{2}", name, describe(x),
            x.isTile() ? "; with no axis, a vector gives a scalar" : "");
-  const auto *given = args[1].getIf<int64_t>();
-  if (!given || *given < -2 || *given > 1)
-    e.fail("'{0}' needs axis=0 or axis=1 (or -2 or -1), not {1}", name, describe(args[1]));
-  auto axis = static_cast<uint32_t>((*given + 2) % 2);
+  const uint32_t axis = axisArgument(e, name, args[1], 2);
   return fold([&](Value wide) {
     Type type = e.typeWith(x.shape()[1 - axis], getElementTypeOrSelf(wide));
     return e.emit<tile::ReduceOp>(type, combiner, wide, axis);
@@ -165,11 +163,16 @@ static Object reduce(Emitter &e, const Objects &args) {
 
 static Object cumsum(Emitter &e, const Objects &args) {
   const Object &x = args[0], &reverse = args[1];
-  if (x.shape().size() != 1)
-    e.fail("'cumsum' needs a tile of rank 1, not {0}", describe(x));
+  if (!x.isTile())
+    e.fail("'cumsum' needs a tile, not {0}", describe(x));
   if (!reverse.is<bool>())
     e.fail("'cumsum' needs reverse=True or reverse=False, not {0}", describe(reverse));
   Value wide = e.convert(x, summingDtype(e, e.dtypeOf(x)));
+  const size_t rank = x.shape().size();
+  const uint32_t axis =
+      rank == 1 && args[2].is<None>() ? 0 : axisArgument(e, "cumsum", args[2], rank);
+  if (rank == 2)
+    return runningSums(e, wide, axis, reverse.get<bool>());
   return e.emit<tile::ScanOp>(wide.getType(), wide, reverse.get<bool>());
 }
 
@@ -227,7 +230,7 @@ ArrayRef<Builtin> mathBuiltins() {
       {{"max", {"x", "axis"}, {None{}}}, reduce<tile::Combiner::Max>},
       {{"min", {"x", "axis"}, {None{}}}, reduce<tile::Combiner::Min>},
       {{"sum", {"x", "axis"}, {None{}}}, reduce<tile::Combiner::Sum>},
-      {{"cumsum", {"x", "reverse"}, {false}}, cumsum},
+      {{"cumsum", {"x", "reverse", "axis"}, {false, None{}}}, cumsum},
       {{"dot", {"a", "b", "acc", "interleaved"}, {None{}, false}}, dot},
       {{"dot_sum", {"a"}}, dotSum},
   };

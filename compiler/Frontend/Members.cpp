@@ -1,5 +1,6 @@
 // What `x.name` and `x[...]` mean for each kind of object.
 #include "compiler/Frontend/Builtins.h"
+#include "compiler/Frontend/Slices.h"
 #include "compiler/Frontend/Views.h"
 
 using namespace mlir;
@@ -78,20 +79,6 @@ static Object tupleItem(Emitter &e, const Tuple &tuple, ArrayRef<Object> indices
   return tuple.items[(place + size) % size];
 }
 
-static Object addAxis(Emitter &e, const Object &vector, ArrayRef<Object> indices) {
-  auto isNewAxis = [&](size_t axis) {
-    return indices[axis].is<None>() && isWholeAxis(indices[1 - axis]);
-  };
-  if (vector.shape().size() != 1 || indices.size() != 2 || !(isNewAxis(0) || isNewAxis(1)))
-    e.fail(
-        "a tile can be indexed only as x[:, None] or x[None, :], and only at rank 1; this is {0}",
-        describe(vector));
-  uint32_t axis = isNewAxis(0) ? 0 : 1;
-  SmallVector<int64_t, 2> shape(2, vector.shape()[0]);
-  shape[axis] = 1;
-  return e.emit<tile::ExpandOp>(e.typeWith(shape, e.dtypeOf(vector)), vector.get<Value>(), axis);
-}
-
 Object subscriptOf(Emitter &e, const Object &base, ArrayRef<Object> indices) {
   if (const auto *tuple = base.getIf<Tuple>())
     return tupleItem(e, *tuple, indices);
@@ -99,7 +86,11 @@ Object subscriptOf(Emitter &e, const Object &base, ArrayRef<Object> indices) {
     return indexView(e, *view, indices);
   if (!base.isTile())
     e.fail("{0} cannot be indexed", describe(base));
-  return addAxis(e, base, indices);
+  for (const uint32_t axis : {0, 1})
+    if (base.shape().size() == 1 && indices.size() == 2 && indices[axis].is<None>() &&
+        isWholeAxis(indices[1 - axis]))
+      return expanded(e, base.get<Value>(), axis);
+  return sliceOf(e, base.get<Value>(), indices);
 }
 
 } // namespace kiln::frontend

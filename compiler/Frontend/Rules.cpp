@@ -39,6 +39,7 @@ static StringRef crossingOfRows(Operation *op, int64_t rows) {
       .Case([](tile::ArriveOp) { return "'arrive'"; })
       .Case([](tile::PoolOp) { return "'pool'"; })
       .Case([](tile::TransposeOp) { return "a transpose"; })
+      .Case([](tile::WindowOp) { return "a slice, a concatenation or a running sum"; })
       .Case<scf::ForOp, tile::TicketsOp>([](auto) { return "a loop"; })
       .Case([](tile::ReduceOp reduce) {
         return reduce.getAxis() == 0 ? "a reduction along axis 0" : "";

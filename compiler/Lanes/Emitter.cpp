@@ -70,6 +70,22 @@ SmallVector<Int> Emitter::positions(SpreadAttr spread) const {
   return llvm::map_to_vector(spread.registerOffsets(), [&](int offset) { return first + offset; });
 }
 
+SmallVector<std::pair<Int, Int>> Emitter::placesRead(ReadOp read) const {
+  auto along = [&](int axis) {
+    SmallVector<Int> all = positions(spreadOf(read.getType(), axis));
+    if (std::optional<ArrayRef<int32_t>> origin = read.getOrigin())
+      for (Int &position : all)
+        position = (position + (*origin)[axis]) % tileOf(read.getSource()).getDimSize(axis);
+    return all;
+  };
+  SmallVector<Int> rows = along(0), columns = along(1);
+  SmallVector<std::pair<Int, Int>> places;
+  for (Int row : rows)
+    for (Int column : columns)
+      places.push_back(read.getTransposed() ? std::pair(column, row) : std::pair(row, column));
+  return places;
+}
+
 Int Emitter::holdsFirstCopy(ArrayRef<SpreadAttr> spreads) const {
   Int first = constant(0);
   int holders = 1;

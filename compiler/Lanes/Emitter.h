@@ -44,6 +44,8 @@ public:
   Int firstPosition(pipe::SpreadAttr spread) const;
   /// Where along an axis each of its elements lies.
   llvm::SmallVector<Int> positions(pipe::SpreadAttr spread) const;
+  /// The row and the column in shared memory of each of its elements of a matrix that is read.
+  llvm::SmallVector<std::pair<Int, Int>> placesRead(pipe::ReadOp read) const;
   /// Of the threads that these digits do not tell apart, whether this is the first.
   Int holdsFirstCopy(llvm::ArrayRef<pipe::SpreadAttr> spreads) const;
   /// The threads that share each tile. In a crew, each member is one warp.

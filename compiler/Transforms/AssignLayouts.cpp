@@ -220,6 +220,12 @@ struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
           exchange(b, transpose.getSource(), transpose.getType(), /*transposed=*/true));
       transpose.erase();
     }
+    for (auto window : collect<tile::WindowOp>(kernel)) {
+      ImplicitLocOpBuilder b(window.getLoc(), window);
+      window.replaceAllUsesWith(exchange(b, window.getSource(), window.getType(),
+                                         /*transposed=*/false, window.getOriginAttr()));
+      window.erase();
+    }
     if (kernel.walk(checkFeasible).wasInterrupted())
       signalPassFailure();
   }

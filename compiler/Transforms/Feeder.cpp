@@ -78,7 +78,7 @@ void Feeder::prefetch(tile::LoadOp load) {
   if (!slot)
     slot = fetch(load, addRing(load, type, depthOf(load)));
   ImplicitLocOpBuilder b(load.getLoc(), load);
-  wanted.replaceAllUsesWith(ReadOp::create(b, wanted.getType(), slot, turns));
+  wanted.replaceAllUsesWith(ReadOp::create(b, wanted.getType(), slot, turns, /*origin=*/nullptr));
 }
 
 tile::LoadOp Feeder::asFetchable(Value value) const {

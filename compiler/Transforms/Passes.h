@@ -16,9 +16,11 @@ namespace kiln {
 
 /// Moves a tile through shared memory, into another layout.
 inline mlir::Value exchange(mlir::ImplicitLocOpBuilder &b, mlir::Value tile,
-                            mlir::RankedTensorType into, bool transposed = false) {
+                            mlir::RankedTensorType into, bool transposed = false,
+                            mlir::DenseI32ArrayAttr origin = {}) {
   auto shared = pipe::SharedType::get(b.getContext(), tile::typeOf(tile).dropEncoding());
-  return pipe::ReadOp::create(b, into, pipe::ShareOp::create(b, shared, tile, nullptr), transposed);
+  return pipe::ReadOp::create(b, into, pipe::ShareOp::create(b, shared, tile, nullptr), transposed,
+                              origin);
 }
 
 } // namespace kiln

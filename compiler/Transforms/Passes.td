@@ -99,7 +99,7 @@ def AssignLayouts : KernelPass<"assign-layouts"> {
     Every matrix takes the layout of the accumulator (`pipe.fragment`), so that work between dots
     stays in registers. A vector lies along its rows or its columns, as its neighbours do, and
     for a running sum along each warp's lanes. What must cross warps goes through shared memory:
-    transposes, and vectors needed two ways that cannot simply be computed twice.
+    transposes, windows, and vectors needed two ways that cannot simply be computed twice.
   }];
 }
 

@@ -51,6 +51,7 @@ ROUGH = [
 ]
 # The slopes of these are differences, whose error does not shrink with them.
 SATURATING = ["x.tanh()", "x.sigmoid()", "x.expm1()", "F.silu(x)", "F.logsigmoid(x)"]
+SATURATING += ["x.atan()", "x.erf()"]
 # Masks that are made of these may let the compiler skip blocks.
 BY_INTERVALS = [
     *["x + n", "x - n", "n - x", "x * n", "x // n", "x % n", "abs(x)", "-x", "x.clamp(n, m)"],

@@ -185,7 +185,9 @@ def Pipe_ShareOp : Pipe_Op<"share"> {
 
 def Pipe_ReadOp : Pipe_Op<"read", [MemoryEffects<[MemRead]>]> {
   let summary = "reads a tile in shared memory, or its transpose, into any layout";
-  let arguments = (ins AnyTypeOf<[Pipe_Slot, Pipe_Shared]>:$source, UnitAttr:$transposed);
+  let description = "With an `origin`, it reads what `tile.window` would give.";
+  let arguments = (ins AnyTypeOf<[Pipe_Slot, Pipe_Shared]>:$source, UnitAttr:$transposed,
+                       OptionalAttr<DenseI32ArrayAttr>:$origin);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = [{
     $source (`transposed` $transposed^)? attr-dict `:` type($source) `->` type($result)

@@ -77,6 +77,12 @@ OpFoldResult TransposeOp::fold(FoldAdaptor adaptor) {
   return reshapeConstant(adaptor.getSource(), getType());
 }
 
+OpFoldResult WindowOp::fold(FoldAdaptor adaptor) {
+  if (getSource().getType() == getType() && llvm::count(getOrigin(), 0) == 2)
+    return getSource();
+  return reshapeConstant(adaptor.getSource(), getType());
+}
+
 scf::ForOp SkipUnlessOp::getLoop() {
   return getIteration() ? scf::getForInductionVarOwner(getIteration()) : nullptr;
 }
@@ -121,6 +127,13 @@ LogicalResult BroadcastOp::verify() {
 LogicalResult TransposeOp::verify() {
   ArrayRef<int64_t> shape = getSource().getType().getShape();
   return verifyResultShape(*this, {shape[1], shape[0]});
+}
+
+LogicalResult WindowOp::verify() {
+  auto isWithin = [](int64_t first, int64_t size) { return 0 <= first && first < size; };
+  if (!llvm::all_of_zip(getOrigin(), getSource().getType().getShape(), isWithin))
+    return emitOpError("needs an origin within its source");
+  return success();
 }
 
 LogicalResult ReduceOp::verify() {

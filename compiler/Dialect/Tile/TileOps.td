@@ -40,6 +40,19 @@ def Tile_TransposeOp : Tile_ShapeOp<"transpose"> {
   let arguments = (ins Tile_Matrix:$source);
 }
 
+def Tile_WindowOp : Tile_ShapeOp<"window"> {
+  let summary = "the part of a matrix from `origin` on, as if the matrix repeated along both axes";
+  let description = [{
+    Slices, concatenation and running sums are made of this.
+
+    ```mlir
+    %right = tile.window %x at [0, 32] : tensor<8x64xf32> -> tensor<8x32xf32>
+    ```
+  }];
+  let arguments = (ins Tile_Matrix:$source, DenseI32ArrayAttr:$origin);
+  let assemblyFormat = "$source `at` $origin attr-dict `:` type($source) `->` type($result)";
+}
+
 //===- Arithmetic on each element -----------------------------------------------------------===//
 
 class Tile_FromF32Op<string mnemonic, Type element> : Tile_Op<mnemonic, [Pure, Elementwise]> {

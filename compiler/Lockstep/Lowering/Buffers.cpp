@@ -75,12 +75,10 @@ void lower(Emitter &e, ReadOp op) {
   Type element = tile.getElementType();
   Int address = e.integer(op.getSource());
   Registers elements;
-  if (op.getTransposed()) {
-    SmallVector<Int> columns = e.positions(spreadOf(tile, 1));
-    for (Int row : e.positions(spreadOf(tile, 0)))
-      for (Int column : columns)
-        elements.push_back(loadShared(
-            e.b, element, Buffer(e, tileOf(op.getSource()), address, column, row).at(0, 0)));
+  if (op.getTransposed() || op.getOrigin()) {
+    for (auto [row, column] : e.placesRead(op))
+      elements.push_back(loadShared(
+          e.b, element, Buffer(e, tileOf(op.getSource()), address, row, column).at(0, 0)));
   } else {
     Type run = e.b.getIntegerType(runOf(e, tile) * element.getIntOrFloatBitWidth());
     for (Int at : addressesOf(e, tile, address))

@@ -119,4 +119,15 @@ void emitTranspose(ImplicitLocOpBuilder &b, int lanes, const Buffer &source, con
   });
 }
 
+void emitWindow(ImplicitLocOpBuilder &b, const Buffer &source, ArrayRef<int32_t> origin,
+                const Buffer &result) {
+  forEach(b, result.height(), 1, [&](Term row) {
+    Term from = (row + origin[0]).apply<arith::RemUIOp>(source.height());
+    forEach(b, result.width(), 1, [&](Term column) {
+      Term across = (column + origin[1]).apply<arith::RemUIOp>(source.width());
+      result.store(source.loadScalar(from, across), row, column);
+    });
+  });
+}
+
 } // namespace kiln::cpu

@@ -20,4 +20,7 @@ int64_t stepsOf(DotOp dot, const Processor &processor);
 void emitTranspose(mlir::ImplicitLocOpBuilder &b, int lanes, const Buffer &source,
                    const Buffer &result);
 
+void emitWindow(mlir::ImplicitLocOpBuilder &b, const Buffer &source, llvm::ArrayRef<int32_t> origin,
+                const Buffer &result);
+
 } // namespace kiln::cpu

@@ -186,7 +186,7 @@ struct PlaceTiles : impl::PlaceTilesBase<PlaceTiles> {
     }
     for (Operation *op : ops) {
       auto loop = dyn_cast_if_present<LoopLikeOpInterface>(op->getParentOp());
-      if (isa<DotOp, tile::TransposeOp>(op))
+      if (isa<DotOp, tile::TransposeOp, tile::WindowOp>(op))
         placer.readOperandsFromBuffers(op);
       else if (isa<scf::YieldOp>(op) && loop)
         placer.carryInBuffers(loop, cast<scf::YieldOp>(op));

@@ -163,6 +163,8 @@ private:
       multiply(dot, result);
     } else if (auto transpose = tile.getDefiningOp<tile::TransposeOp>()) {
       emitTranspose(b, lanes, bufferOf(transpose.getSource(), lanes), result);
+    } else if (auto window = tile.getDefiningOp<tile::WindowOp>()) {
+      emitWindow(b, bufferOf(window.getSource(), lanes), window.getOrigin(), result);
     } else if (auto reduce = tile.getDefiningOp<tile::ReduceOp>()) {
       if (reduce.getAxis() == 0)
         reduceColumns(reduce.getCombiner(), reduce.getSource(), result);

@@ -249,6 +249,12 @@ def _leaky_relu(
     return _into(x, _where(trace, x.gt(zero), x, _mul(trace, x, negative_slope)), inplace)
 
 
+def _gelu(trace: Trace, input: object, approximate: str = "none") -> Value:
+    if approximate not in ("none", "tanh"):
+        raise TypeError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
+    return _unary("gelu" if approximate == "none" else "tanh_gelu", REAL)(trace, input)
+
+
 def _silu(trace: Trace, input: object, inplace: bool = False) -> Value:
     x = trace.lift(input)
     return _into(x, _unary("silu", REAL)(trace, x), inplace)
@@ -311,7 +317,22 @@ def _new(fill: bool) -> Function:
 
 
 _COMPARISONS = "eq", "ne", "lt", "le", "gt", "ge"
-_REAL_FUNCTIONS = "exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "rsqrt", "tanh", "sigmoid"
+_REAL_FUNCTIONS = (
+    "exp",
+    "exp2",
+    "expm1",
+    "log",
+    "log2",
+    "log1p",
+    "sqrt",
+    "rsqrt",
+    "tanh",
+    "sigmoid",
+    "sin",
+    "cos",
+    "atan",
+    "erf",
+)
 _CONVERSIONS = {
     "bool": torch.bool,
     "byte": torch.uint8,
@@ -341,6 +362,7 @@ _FUNCTIONS: dict[str, Function] = {
     "relu": _relu,
     "leaky_relu": _leaky_relu,
     "silu": _silu,
+    "gelu": _gelu,
     "softplus": _softplus,
     "log_sigmoid": _unary("log_sigmoid", REAL),
     "logaddexp": _binary("logaddexp", REAL),

@@ -7,10 +7,9 @@ using namespace kiln::pipe;
 
 namespace kiln::hopper {
 
-/// The address of each of this thread's elements of `tile`, in a buffer that holds it or its
-/// transpose.
+/// The address of each of this thread's elements of `tile`, in a buffer that holds it.
 static SmallVector<Int> addressesOf(Emitter &e, RankedTensorType tile, SharedFormat buffer,
-                                    Int address, bool transposed) {
+                                    Int address) {
   if (tile.getRank() == 1) { // One row is not shuffled.
     Int first = address + e.firstPosition(spreadOf(tile, 0)) * buffer.elementBytes;
     return llvm::map_to_vector(spreadOf(tile, 0).registerOffsets(),
@@ -20,8 +19,7 @@ static SmallVector<Int> addressesOf(Emitter &e, RankedTensorType tile, SharedFor
   SmallVector<Int> addresses;
   for (Int row : rows)
     for (Int column : columns)
-      addresses.push_back(address +
-                          buffer.offsetOf(transposed ? column : row, transposed ? row : column));
+      addresses.push_back(address + buffer.offsetOf(row, column));
   return addresses;
 }
 
@@ -59,7 +57,7 @@ void lower(Emitter &e, ShareOp op) {
                    (buffer.panelColumns() % columns == 0 && buffer.elementBytes == 2);
   if (!isWholeOperands(tile, e.split) || !isAligned) {
     for (auto [element, at] :
-         llvm::zip_equal(e.registers(op.getSource()), addressesOf(e, tile, buffer, address, false)))
+         llvm::zip_equal(e.registers(op.getSource()), addressesOf(e, tile, buffer, address)))
       storeShared(e.b, element, at);
     return;
   }
@@ -71,12 +69,18 @@ void lower(Emitter &e, ShareOp op) {
 }
 
 void lower(Emitter &e, ReadOp op) {
-  SmallVector<Int> addresses = addressesOf(e, op.getType(), SharedFormat(tileOf(op.getSource())),
-                                           e.integer(op.getSource()), op.getTransposed());
+  const SharedFormat buffer(tileOf(op.getSource()));
+  const bool isInPlace = !op.getTransposed() && !op.getOrigin();
+  Int start = e.integer(op.getSource());
+  SmallVector<Int> addresses = isInPlace
+                                   ? addressesOf(e, op.getType(), buffer, start)
+                                   : llvm::map_to_vector(e.placesRead(op), [&](auto place) {
+                                       return start + buffer.offsetOf(place.first, place.second);
+                                     });
   Type element = heldAs(op.getType().getElementType());
   unsigned bits = element.getIntOrFloatBitWidth();
   ArrayRef<Digit> digits = spreadOf(op.getType(), op.getType().getRank() - 1).getDigits();
-  bool inPairs = !op.getTransposed() && bits >= 8 && bits <= 32 && !digits.empty() &&
+  bool inPairs = isInPlace && bits >= 8 && bits <= 32 && !digits.empty() &&
                  digits.back().picksRegister() && digits.back().size % 2 == 0;
 
   Registers elements;
