@@ -5,9 +5,12 @@ from types import TracebackType
 
 
 class Spelling:
-    """Within `with`, an error that starts with Kiln's name for an argument gets the caller's."""
+    """Within `with`, an error that starts with Kiln's name for an argument gets the caller's.
 
-    def __init__(self, **names: str) -> None:
+    Make one where it is used: `torch.compile` cannot enter one that was made beforehand.
+    """
+
+    def __init__(self, names: dict[str, str]) -> None:
         self._names = names
 
     def __enter__(self) -> None:

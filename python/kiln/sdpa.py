@@ -13,10 +13,20 @@ from torch.nn.attention import register_flash_attention_impl
 
 from kiln._attention.call import attention
 from kiln._spelling import Spelling
+from kiln._torch.subclasses import expect_jagged, is_distributed, is_jagged, on_jagged, on_shards
 from kiln._torch.tensors import expect_tensor, is_causal_bias
 from kiln.compat._aten import Overrides
 
 __all__ = ["scaled_dot_product_attention"]
+
+_NAMES = {
+    "q": "query",
+    "k": "key",
+    "v": "value",
+    "mask": "attn_mask",
+    "bias": "attn_mask",
+    "dropout": "dropout_p",
+}
 
 
 def scaled_dot_product_attention(
@@ -31,6 +41,24 @@ def scaled_dot_product_attention(
 ) -> Tensor:
     """As PyTorch's: on (..., heads, tokens, width), with `is_causal` aligned at the top left."""
     tensors = {"query": query, "key": key, "value": value}
+    if any(map(is_distributed, tensors.values())):
+        others = {"dropout_p": dropout_p, "is_causal": is_causal, "scale": scale}
+        sdpa = scaled_dot_product_attention
+        return on_shards(sdpa, tensors, attn_mask, enable_gqa=enable_gqa, **others)
+    if any(map(is_jagged, tensors.values())):
+        if attn_mask is not None:
+            raise ValueError("attn_mask: jagged tensors take none")
+        expect_jagged(tensors)
+        _heads(query.shape[-3], key.shape[-3], value.shape[-3], enable_gqa)
+        with Spelling(_NAMES):
+            return on_jagged(
+                attention,
+                tensors,
+                causal=is_causal,
+                top_left=is_causal,
+                dropout=dropout_p,
+                scale=scale,
+            )
     for name, x in tensors.items():
         if expect_tensor(name, x).dim() < 2:
             raise ValueError(f"{name} must be a dense tensor with 2 or more axes")
@@ -58,9 +86,7 @@ def scaled_dot_product_attention(
         options["dropout"] = dropout_p
 
     inputs = batched(q, heads), batched(k, kv_heads), batched(v, kv_heads)
-    with Spelling(
-        q="query", k="key", v="value", mask="attn_mask", bias="attn_mask", dropout="dropout_p"
-    ):
+    with Spelling(_NAMES):
         out: Tensor = attention(*[x.transpose(1, 2) for x in inputs], scale=scale, **options)
     if dropout_p == 1:
         out = out * 0

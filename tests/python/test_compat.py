@@ -371,8 +371,8 @@ def fresh_imports(monkeypatch):
 def originals(fresh_imports, tmp_path, monkeypatch):
     """Makes it seem that some of the originals are installed."""
     files = {
-        "flash_attn/__init__.py": "import flash_attn.ops\nimport an_extension_that_is_missing",
-        "flash_attn/ops.py": "",
+        "flash_attn/__init__.py": "import flash_attn.models\nimport an_extension_that_is_missing",
+        "flash_attn/models.py": "",
         "flashinfer/__init__.py": "from flashinfer import sampling",
         "flashinfer/sampling.py": "from flashinfer.cascade import merge_state",
         **{f"flashinfer/{name}.py": "" for name in ("decode", "mla", "page", "prefill")},
@@ -411,7 +411,7 @@ def test_an_installed_original_keeps_all_but_its_attention():
 def test_one_that_cannot_be_imported_is_replaced():
     kiln.compat.install("flash_attn")
     assert importlib.import_module("flash_attn.bert_padding") is bert_padding
-    assert (sys.modules["flash_attn"], sys.modules.get("flash_attn.ops")) == (flash_attn, None)
+    assert (sys.modules["flash_attn"], sys.modules.get("flash_attn.models")) == (flash_attn, None)
     assert not hasattr(importlib.import_module("flashinfer"), "merge_state")
     with pytest.raises(ValueError, match=r"^packages: expected some of aiter, .* got 'vllm'"):
         kiln.compat.install("vllm")

@@ -2,11 +2,25 @@
 
 import operator
 from collections.abc import Iterable
+from typing import Any
 
 from torch import Tensor
 
 import kiln
+from kiln._torch.no_backward import no_backward
 from kiln._torch.tensors import expect_tensor
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
+    """The originals refuse a gradient only once it is asked for, and callers rely on that."""
+    if options.get("block_table") is None and getattr(k, "itemsize", None) != 1:
+        return kiln.attention(q, k, v, **options)
+    return _for_inference(q, k, v, **options)
+
+
+@no_backward("attention on pages or in fp8")
+def _for_inference(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
+    return kiln.attention(q, k, v, **options)
 
 
 def splitting(num_splits: int) -> kiln.Options:

@@ -7,19 +7,31 @@ engine relies. So it stays, and only its attention is replaced.
 import importlib
 import pkgutil
 import sys
+from collections.abc import Iterator
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
+from importlib.metadata import Distribution, DistributionFinder
 from importlib.util import find_spec
+from pathlib import Path
 from types import ModuleType
 
 # Each package, and those of its modules that have attention in them.
 _PACKAGES = {
     "aiter": (),
     "flash_attn": ("flash_attn_interface",),
+    "flash_attn_3": ("flash_attn_interface",),
     "flash_attn_interface": (),
+    "flash_mla": (),
     "flashinfer": ("cascade", "decode", "mla", "page", "prefill"),
     "vllm_flash_attn": ("flash_attn_interface",),
     "vllm.vllm_flash_attn": ("flash_attn_interface",),
+}
+# The distribution and version by which programs look for a package.
+_DISTRIBUTIONS = {
+    "aiter": ("aiter", "0.1.0"),
+    "flash_attn": ("flash_attn", "2.8.3"),
+    "flash_attn_interface": ("flash_attn_3", "3.0.0"),
+    "flashinfer": ("flashinfer_python", "0.6.0"),
 }
 _MARK = "__served_by_kiln__"
 
@@ -43,10 +55,46 @@ def install(*packages: str) -> None:
     for name in wanted:
         if sys.modules.get(name):
             continue
-        if sys.modules.get(top := name.partition(".")[0]) or find_spec(top):
+        top = name.partition(".")[0]
+        is_there = sys.modules.get(top) or find_spec(top)
+        if is_there or name == top:
             sys.meta_path.insert(0, _OnImport(name))
         else:
             _replace(name)
+        if not is_there and name in _DISTRIBUTIONS:
+            sys.meta_path.append(_Metadata(name))
+
+
+def install_from(setting: str) -> None:
+    """kiln_compat.pth calls this with KILN_COMPAT, as Python starts. It imports no PyTorch."""
+    if setting == "all":
+        install(*(name for name in _PACKAGES if "." not in name or find_spec("vllm")))
+    else:
+        install(*map(str.strip, setting.split(",")))
+
+
+class _Metadata(Distribution, DistributionFinder):
+    """Shows a package that Kiln stands in for to `importlib.metadata`."""
+
+    def __init__(self, package: str) -> None:
+        self._package, (self._name, self._version) = package, _DISTRIBUTIONS[package]
+
+    def find_spec(self, fullname: str, path: object, target: object = None) -> None:
+        """It finds no modules."""
+
+    def find_distributions(
+        self, context: DistributionFinder.Context | None = None
+    ) -> Iterator[Distribution]:
+        wanted = context.name if context else None
+        if wanted is None or wanted.lower().replace("-", "_") == self._name:
+            yield self
+
+    def read_text(self, filename: str) -> str | None:
+        heading = f"Metadata-Version: 2.1\nName: {self._name}\nVersion: {self._version}\n"
+        return {"METADATA": heading, "top_level.txt": self._package}.get(filename)
+
+    def locate_file(self, path: object) -> Path:
+        return Path(__file__).parent / str(path)
 
 
 class _OnImport(MetaPathFinder, Loader):
@@ -63,7 +111,7 @@ class _OnImport(MetaPathFinder, Loader):
         del sys.modules[self.package]
         try:
             _overlay(self.package)
-        except Exception:  # It was built for another PyTorch or device, which Kiln's need not mind.
+        except Exception:  # It is missing, or was built for another PyTorch or device.
             for name in [name for name in sys.modules if name.startswith(f"{self.package}.")]:
                 del sys.modules[name]
             _replace(self.package)

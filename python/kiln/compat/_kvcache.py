@@ -11,9 +11,12 @@ from kiln._torch.tensors import expect_tensor
 from kiln.compat._arguments import lengths_between
 from kiln.compat._tokens import Tokens
 
-_SPELLING = Spelling(
-    positions="cache_seqlens", batch_indices="cache_batch_idx", cos="rotary_cos", sin="rotary_sin"
-)
+_NAMES = {
+    "positions": "cache_seqlens",
+    "batch_indices": "cache_batch_idx",
+    "cos": "rotary_cos",
+    "sin": "rotary_sin",
+}
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ def extend(
     if expect_tensor("cache_seqlens", cache_seqlens).shape != (batch,):
         raise ValueError(f"cache_seqlens must be ({batch},), not {tuple(cache_seqlens.shape)}")
 
-    with _SPELLING:
+    with Spelling(_NAMES):
         return _append(q, (k, v), caches, cache_seqlens, new, options)
 
 

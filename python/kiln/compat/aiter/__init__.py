@@ -13,18 +13,21 @@ from kiln._spelling import Spelling
 from kiln.compat._arguments import lengths_between, masking, seed_for, varlen, window_sides
 from kiln.compat.aiter import dtypes
 
-__all__ = ["dtypes", "flash_attn_func", "flash_attn_varlen_func"]
+__all__ = ["dtypes", "flash_attn_func", "flash_attn_varlen_func", "mha_batch_prefill_func"]
 
 Result = Tensor | tuple[Tensor, ...]  # out alone, or followed by those of lse and randval asked for
 
-_SPELLING = Spelling(
-    dropout="dropout_p",
-    scale="softmax_scale",
-    softcap="logits_soft_cap",
-    window="window_size",
-    leading_keys="window_size",
-    sinks="sink_ptr",
-)
+_NAMES = {
+    "dropout": "dropout_p",
+    "scale": "softmax_scale",
+    "softcap": "logits_soft_cap",
+    "window": "window_size",
+    "leading_keys": "window_size",
+    "sinks": "sink_ptr",
+    "page_indptr": "kv_indptr",
+    "page_indices": "kv_page_indices",
+    "last_page_len": "kv_last_page_lens",
+}
 
 
 def flash_attn_func(
@@ -96,6 +99,38 @@ def flash_attn_varlen_func(
     return _attend((q, k, v), out, max_seqlen_k, options, return_lse, return_attn_probs)
 
 
+def mha_batch_prefill_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor,
+    kv_indptr: Tensor,
+    kv_page_indices: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    logits_soft_cap: float = 0.0,
+    causal: bool = False,
+    window_size: Iterable[int] | Tensor = (-1, -1),
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_lse: bool = False,
+    return_attn_probs: bool = False,
+    out: Tensor | None = None,
+    *,
+    kv_last_page_lens: Tensor | None = None,
+    sink_ptr: Tensor | None = None,
+) -> Result:
+    """k and v are (pages, page size, heads, head size), or pools of tokens without the second."""
+    options = _options(dropout_p, softmax_scale, causal, window_size, None, alibi_slopes, sink_ptr)
+    options |= {"cu_seqlens_q": cu_seqlens_q, "max_seqlen_q": max_seqlen_q}
+    options |= {"page_indptr": kv_indptr, "page_indices": kv_page_indices}
+    options |= {"last_page_len": kv_last_page_lens, "softcap": logits_soft_cap}
+    k, v = (x[:, None] if x.ndim == 3 else x for x in (k, v))
+    return _attend((q, k, v), out, max_seqlen_k, options, return_lse, return_attn_probs)
+
+
 def _options(
     dropout_p: float,
     softmax_scale: float | None,
@@ -126,7 +161,7 @@ def _attend(
 ) -> Result:
     q, k, _ = inputs
     seed = options["dropout_seed"] = seed_for(q, options["dropout"])
-    with _SPELLING:
+    with Spelling(_NAMES):
         result, lse = kiln.attention(*inputs, return_lse=True, out=out, **options)
 
     extras = [lse] if return_lse else []

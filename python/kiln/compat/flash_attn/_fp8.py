@@ -95,7 +95,7 @@ def flash_attn_varlen_qkvpacked_fp8_func(
     """As `flash_attn_varlen_qkvpacked_func`."""
     q, k, v = unstack("qkv", qkv, 3)
     options = _options(dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes)
-    with Spelling(cu_seqlens_q="cu_seqlens"):
+    with Spelling({"cu_seqlens_q": "cu_seqlens"}):
         options |= varlen(cu_seqlens, cu_seqlens, None)
         longest = max_seqlen, max_seqlen
         return _in_fp8((q, k, v), longest, options, deterministic, return_attn_probs)

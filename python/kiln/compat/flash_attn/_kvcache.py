@@ -11,9 +11,13 @@ from kiln.compat._arguments import masking, splitting, window_sides
 from kiln.compat._kvcache import NewTokens, extend
 from kiln.compat.flash_attn._conventions import lse_from_kiln
 
-_ATTENDING = Spelling(
-    k="k_cache", v="v_cache", seqused_k="cache_seqlens", scale="softmax_scale", window="window_size"
-)
+_ATTENDING = {
+    "k": "k_cache",
+    "v": "v_cache",
+    "seqused_k": "cache_seqlens",
+    "scale": "softmax_scale",
+    "window": "window_size",
+}
 
 
 @no_backward("flash_attn_with_kvcache")
@@ -50,7 +54,7 @@ def flash_attn_with_kvcache(
     }
     new = NewTokens(k, v, rotary_cos, rotary_sin, rotary_interleaved)
     q = extend(q, (k_cache, v_cache), cache_seqlens, new, options)
-    with _ATTENDING:
+    with Spelling(_ATTENDING):
         if not return_softmax_lse:
             return kiln.attention(q, k_cache, v_cache, **options)
         out, lse = kiln.attention(q, k_cache, v_cache, return_lse=True, **options)

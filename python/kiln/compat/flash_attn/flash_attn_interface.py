@@ -7,7 +7,16 @@ from torch import Tensor
 
 import kiln
 from kiln._spelling import Spelling
-from kiln.compat._arguments import masking, refuse, seed_for, unstack, varlen, window_sides
+from kiln.compat._arguments import (
+    attention,
+    masking,
+    refuse,
+    seed_for,
+    splitting,
+    unstack,
+    varlen,
+    window_sides,
+)
 from kiln.compat.flash_attn._conventions import block_width, lse_from_kiln, lse_to_kiln, s_dmask
 from kiln.compat.flash_attn._kvcache import (
     flash_attn_with_kvcache as flash_attn_with_kvcache,  # noqa: PLC0414 - it lives here upstream.
@@ -16,17 +25,19 @@ from kiln.compat.flash_attn._kvcache import (
 Result = Tensor | tuple[Tensor, Tensor, Tensor]  # out, or (out, lse, S_dmask)
 Longest = tuple[int, int] | None  # Of packed queries and keys.
 
-_SPELLING = Spelling(
-    dropout="dropout_p",
-    dropout_seed="rng_state",
-    scale="softmax_scale",
-    window="window_size",
-    out_gradient="dout",
-    lse="softmax_lse",
-    q_gradient="dq",
-    k_gradient="dk",
-    v_gradient="dv",
-)
+USE_TRITON_ROCM = False
+
+_NAMES = {
+    "dropout": "dropout_p",
+    "dropout_seed": "rng_state",
+    "scale": "softmax_scale",
+    "window": "window_size",
+    "out_gradient": "dout",
+    "lse": "softmax_lse",
+    "q_gradient": "dq",
+    "k_gradient": "dk",
+    "v_gradient": "dv",
+}
 
 
 def flash_attn_func(
@@ -147,7 +158,7 @@ def flash_attn_varlen_qkvpacked_func(
     """qkv is (tokens, 3, heads, head size)."""
     q, k, v = unstack("qkv", qkv, 3)
     options = _options(dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes)
-    with Spelling(cu_seqlens_q="cu_seqlens"):
+    with Spelling({"cu_seqlens_q": "cu_seqlens"}):
         options |= varlen(cu_seqlens, cu_seqlens, None)
         longest = max_seqlen, max_seqlen
         return _attend((q, k, v), longest, options, deterministic, return_attn_probs)
@@ -195,12 +206,13 @@ def _flash_attn_varlen_forward(
     leftpad_k: Tensor | None = None,
     seqused_k: Tensor | None = None,
     zero_tensors: bool = False,  # Kiln always writes every element.
+    num_splits: int = 0,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """(out, lse, S_dmask, rng_state)"""
     refuse(leftpad_k=leftpad_k)
     window_size = window_size_left, window_size_right
     options = _options(dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes)
-    options |= varlen(cu_seqlens_q, cu_seqlens_k, block_table)
+    options |= varlen(cu_seqlens_q, cu_seqlens_k, block_table) | splitting(num_splits)
     if seqused_k is not None:
         options["seqused_k"] = seqused_k
     return _forward((q, k, v), (max_seqlen_q, max_seqlen_k), options, return_softmax)
@@ -304,8 +316,9 @@ def _attend(
     options["deterministic"] = bool(deterministic)
     if return_attn_probs:
         return _forward(inputs, longest, options, return_softmax=True)[:3]
-    with _SPELLING:
-        return kiln.attention(*inputs, **options)
+    with Spelling(_NAMES):
+        out: Tensor = attention(*inputs, **options)
+    return out
 
 
 def _forward(
@@ -319,8 +332,8 @@ def _forward(
     if return_softmax and "block_table" in options:
         raise NotImplementedError("block_table cannot be combined with returning S_dmask")
     seed = options["dropout_seed"] = seed_for(q, options["dropout"])
-    with _SPELLING:
-        out, lse = kiln.attention(*inputs, return_lse=True, **options)
+    with Spelling(_NAMES):
+        out, lse = attention(*inputs, return_lse=True, **options)
 
     queries, keys = map(int, longest or (q.shape[1], k.shape[1]))
     weights = q.new_empty(0)
@@ -346,7 +359,7 @@ def _backward(
             raise ValueError("rng_state must be the forward call's, since dropout_p is not zero")
         options["dropout_seed"] = rng_state[:1]
     k, (dq, dk, dv) = inputs[1], gradients
-    with torch.no_grad(), _SPELLING:
+    with torch.no_grad(), Spelling(_NAMES):
         lse = lse_to_kiln(softmax_lse, k, k.shape[1] if longest is None else longest[1], options)
         return kiln.attention_backward(
             dout, *inputs, out, lse, q_gradient=dq, k_gradient=dk, v_gradient=dv, **options

@@ -9,6 +9,7 @@ from kiln.compat.flashinfer.decode import (
 from kiln.compat.flashinfer.mla import BatchMLAPagedAttentionWrapper
 from kiln.compat.flashinfer.page import (
     append_paged_kv_cache,
+    append_paged_mla_kv_cache,
     get_batch_indices_positions,
     get_seq_lens,
 )
@@ -25,6 +26,7 @@ __all__ = [
     "BatchPrefillWithPagedKVCacheWrapper",
     "BatchPrefillWithRaggedKVCacheWrapper",
     "append_paged_kv_cache",
+    "append_paged_mla_kv_cache",
     "cascade",
     "decode",
     "get_batch_indices_positions",

@@ -18,7 +18,7 @@ Dtype = str | torch.dtype
 
 _BACKENDS = "auto", "fa2", "fa3", "cutlass"
 _POSITION_MODES = "NONE", "ROPE_LLAMA", "ALIBI"
-_SPELLING = Spelling(scale="sm_scale", softcap="logits_soft_cap", window="window_left")
+_NAMES = {"scale": "sm_scale", "softcap": "logits_soft_cap", "window": "window_left"}
 
 
 def check_backend(backend: str) -> None:
@@ -99,7 +99,7 @@ def attend(inputs: Inputs, layout: kiln.Options, variant: Variant, run: Run) -> 
     if run.out is not None and is_direct:
         place = run.out if q.ndim == 3 else run.out.unflatten(0, q.shape[:2])
     wants_lse = run.return_lse or run.lse is not None
-    with _SPELLING:
+    with Spelling(_NAMES):
         results = kiln.attention(q, k, v, out=place, return_lse=wants_lse, **options)
 
     out = (results if isinstance(results, Tensor) else results[0]).flatten(0, -3)

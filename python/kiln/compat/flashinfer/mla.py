@@ -6,7 +6,13 @@ from kiln._spelling import Spelling
 from kiln.compat.flashinfer._call import Dtype, Result, Run, Variant
 from kiln.compat.flashinfer._wrapper import Plan, Wrapper, dtypes_of
 
-_SPELLING = Spelling(q="q_pe", qv="q_nope", k="kpe_cache", v="ckv_cache", seqused_k="kv_len_arr")
+_NAMES = {
+    "q": "q_pe",
+    "qv": "q_nope",
+    "k": "kpe_cache",
+    "v": "ckv_cache",
+    "seqused_k": "kv_len_arr",
+}
 
 
 class BatchMLAPagedAttentionWrapper(Wrapper):
@@ -67,5 +73,5 @@ class BatchMLAPagedAttentionWrapper(Wrapper):
         """The queries are (T, H, ...), and the caches (pages, page size, ...)."""
         run = Run(out=out, lse=lse, return_lse=return_lse)
         run = run._replace(lse_unit=1.0) if return_lse_base_on_e else run
-        with _SPELLING:
+        with Spelling(_NAMES):
             return self._run((q_pe, kpe_cache[:, :, None], ckv_cache[:, :, None]), run, qv=q_nope)

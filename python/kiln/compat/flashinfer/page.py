@@ -12,14 +12,14 @@ from kiln.compat._tokens import Tokens
 Cache = Tensor | tuple[Tensor, Tensor]
 Layout = Literal["NHD", "HND"]
 
-_SPELLING = Spelling(
-    k="append_key",
-    v="append_value",
-    k_cache="paged_kv_cache",
-    v_cache="paged_kv_cache",
-    page_indptr="kv_indptr",
-    page_indices="kv_indices",
-)
+_NAMES = {
+    "k": "append_key",
+    "v": "append_value",
+    "k_cache": "paged_kv_cache",
+    "v_cache": "paged_kv_cache",
+    "page_indptr": "kv_indptr",
+    "page_indices": "kv_indices",
+}
 
 
 def keys_and_values(cache: Cache, kv_layout: Layout) -> tuple[Tensor, Tensor]:
@@ -73,7 +73,7 @@ def append_paged_kv_cache(
 ) -> None:
     """The lists of pages must already cover the new tokens."""
     caches = keys_and_values(paged_kv_cache, checked_layout(kv_layout))
-    with _SPELLING:
+    with Spelling(_NAMES):
         kiln.append(
             append_key,
             append_value,
@@ -83,3 +83,21 @@ def append_paged_kv_cache(
             page_indptr=kv_indptr,
             page_indices=kv_indices,
         )
+
+
+def append_paged_mla_kv_cache(
+    append_ckv: Tensor,
+    append_kpe: Tensor,
+    batch_indices: Tensor,
+    positions: Tensor,
+    ckv_cache: Tensor,
+    kpe_cache: Tensor,
+    kv_indices: Tensor,
+    kv_indptr: Tensor,
+    kv_last_page_len: Tensor,
+) -> None:
+    """The same for MLA, whose tensors have no axis for heads."""
+    new = append_kpe[:, None], append_ckv[:, None]
+    caches = kpe_cache[:, :, None], ckv_cache[:, :, None]
+    pages = kv_indices, kv_indptr, kv_last_page_len
+    append_paged_kv_cache(*new, batch_indices, positions, caches, *pages)

@@ -21,15 +21,15 @@ __all__ = [
     "is_fa_version_supported",
 ]
 
-_SPELLING = Spelling(
-    scale="softmax_scale",
-    window="window_size",
-    dropout="dropout_p",
-    qv="q_v",
-    causal_sequences="dynamic_causal",
-    sinks="s_aux",
-    cp_seqused_k="cp_tot_seqused_k",
-)
+_NAMES = {
+    "scale": "softmax_scale",
+    "window": "window_size",
+    "dropout": "dropout_p",
+    "qv": "q_v",
+    "causal_sequences": "dynamic_causal",
+    "sinks": "s_aux",
+    "cp_seqused_k": "cp_tot_seqused_k",
+}
 
 
 def is_fa_version_supported(fa_version: int, device: object = None) -> bool:
@@ -123,7 +123,7 @@ def flash_attn_varlen_func(
     if dynamic_causal is not None:
         options["causal"] = expect_tensor("dynamic_causal", dynamic_causal).bool()
 
-    with _SPELLING:
+    with Spelling(_NAMES):
         if not return_softmax_lse:
             return kiln.attention(q, k, v, out=out, **options)
         out, lse = kiln.attention(q, k, v, out=out, return_lse=True, **options)

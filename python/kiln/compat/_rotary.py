@@ -1,0 +1,50 @@
+"""Rotary embedding as FlashAttention spells it, with a gradient."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import kiln
+from kiln._spelling import Spelling
+from kiln._torch.operators import refuse_gradients
+from kiln._torch.tensors import expect_tensor
+from kiln.compat._tokens import Tokens
+
+_NAMES = {"positions": "seqlen_offsets"}
+
+
+def apply_rotary_emb(
+    x: Tensor,
+    cos: Tensor,
+    sin: Tensor,
+    interleaved: bool = False,
+    inplace: bool = False,
+    seqlen_offsets: int | Tensor = 0,
+    cu_seqlens: Tensor | None = None,
+    max_seqlen: int | None = None,
+) -> Tensor:
+    """Each sequence's positions count from its entry in `seqlen_offsets`."""
+    refuse_gradients({"cos": cos, "sin": sin})
+    batch = len(expect_tensor("x", x)) if cu_seqlens is None else len(cu_seqlens) - 1
+    first = torch.as_tensor(seqlen_offsets, dtype=torch.int32, device=x.device).expand(batch)
+    positions = Tokens(x, cu_seqlens).following(first)
+    with Spelling(_NAMES):
+        turned: Tensor = _Turn.apply(x, cos, sin, positions, bool(interleaved))  # type: ignore[no-untyped-call]
+    return x.copy_(turned) if inplace else turned
+
+
+class _Turn(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, interleaved: bool
+    ) -> Tensor:
+        ctx.save_for_backward(cos, sin, positions)
+        ctx.interleaved = interleaved
+        return kiln.rotary(x, cos, sin, positions, interleaved=interleaved)
+
+    @staticmethod
+    def backward(ctx: Any, incoming: Tensor) -> tuple[Tensor | None, ...]:
+        cos, sin, positions = ctx.saved_tensors
+        back = kiln.rotary(incoming, cos, -sin, positions, interleaved=ctx.interleaved)
+        return back, None, None, None, None

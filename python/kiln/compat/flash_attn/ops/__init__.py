@@ -1,0 +1,1 @@
+"""Of FlashAttention's operations, rotary embedding."""

@@ -1,0 +1,1 @@
+"""The original writes these in Triton."""
