@@ -128,7 +128,8 @@ void to_json(Json &json, const Image &image) {
           {"row", {{"constants", image.row.constants}, {"schedule", image.row.schedule}}},
           {"loadable", image.loadable},
           {"stage_milliseconds", image.phaseMilliseconds},
-          {"warnings", image.warnings}};
+          {"warnings", image.warnings},
+          {"remarks", image.remarks}};
 }
 
 void from_json(const Json &json, Image &image) {
@@ -141,6 +142,7 @@ void from_json(const Json &json, Image &image) {
   json.at("loadable").get_to(image.loadable);
   json.at("stage_milliseconds").get_to(image.phaseMilliseconds);
   json.at("warnings").get_to(image.warnings);
+  image.remarks = json.value("remarks", std::vector<std::string>());
 }
 
 std::string serialize(const Image &image) {

@@ -91,6 +91,15 @@ struct Kernel {
   bool serializedMma = false;
 };
 
+/// On the CPU, the ticket counter is the start of this, by which a kernel prints and fails.
+struct CpuHost {
+  /// The first three add their word to the calling thread's text, and the others end that.
+  enum Message : int64_t { kCharacter, kInteger, kFloat, kPrint, kFail }; // NOLINT(*-enum-size)
+
+  uint32_t tickets = 0;
+  void (*receive)(CpuHost *, Message, int64_t word) = nullptr;
+};
+
 /// A `dot` of the source, once for each way that it is reached, and what became of it.
 struct Dot {
   std::vector<std::string>
@@ -110,6 +119,7 @@ struct Image {
   std::string loadable; ///< The file to load: "kernel.cubin", ".ptx", ".hsaco" or ".so".
   std::map<std::string, double> phaseMilliseconds; ///< A manifest's "stage_milliseconds".
   std::vector<std::string> warnings;
+  std::vector<std::string> remarks; ///< On what is slow, each with its place in the source.
 };
 
 // The readers below throw `std::exception` on anything malformed.

@@ -68,6 +68,7 @@ static void lowerForHopper(OpPassManager &pm) {
   kernels.addPass(createExpandShortcuts({.ptx = true})); // Dots have taken the sums that they can.
   kernels.addPass(hopper::createUseBulkStores());
   layOut(kernels);
+  kernels.addPass(hopper::createReportSlowAccesses());
   kernels.addPass(createPassHiddenSteps());
   kernels.addPass(createRotateLoops());
   tidy(kernels);

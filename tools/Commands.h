@@ -48,6 +48,7 @@ struct CompileOptions {
   std::string target;
   std::vector<std::string> definitions; ///< Each is NAME=VALUE.
   std::optional<std::string> schedule;
+  std::string emit; ///< The stage to print, in place of the report.
 };
 
 struct WarmOptions {

@@ -81,6 +81,9 @@ void addCompileFlags(CLI::App &command, CompileOptions &options) {
       ->allow_extra_args(false);
   command.add_option("--schedule", options.schedule, "Replace the schedule table's choice")
       ->type_name("JSON");
+  command
+      .add_option("--emit", options.emit, "Print this stage of the code, in place of the report")
+      ->check(CLI::IsMember({"ttir", "llir", "ptx", "amdgcn"}));
 }
 
 /// One that may be repeated, and takes the names of values.

@@ -181,7 +181,20 @@ private:
   LogicalResult runPasses(PassManager &pm) {
     if (options.printAfterPasses)
       pm.enableIRPrinting(/*shouldPrintBeforePass=*/[](Pass *, Operation *) { return false; });
+    const ScopedDiagnosticHandler remarks(&context, [&](Diagnostic &diagnostic) {
+      if (diagnostic.getSeverity() != DiagnosticSeverity::Remark)
+        return failure();
+      keep(diagnostic);
+      return success();
+    });
     return pm.run(*module);
+  }
+
+  void keep(const Diagnostic &remark) {
+    const std::string text = llvm::formatv(
+        "{0}: {1}", llvm::join(placesOf(remark.getLocation(), request), " from "), remark.str());
+    if (!llvm::is_contained(image.remarks, text))
+      image.remarks.push_back(text);
   }
 
   bool isDone() const { return image.files.contains(options.lastFile); }

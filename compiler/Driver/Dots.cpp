@@ -7,8 +7,7 @@ using namespace mlir;
 
 namespace kiln {
 
-/// From the innermost outwards, and by module: a path must not show in what is cached.
-static std::vector<std::string> placesOf(Location location, const Request &request) {
+std::vector<std::string> placesOf(Location location, const Request &request) {
   std::vector<std::string> places;
   if (auto call = dyn_cast<CallSiteLoc>(location)) {
     places = placesOf(call.getCallee(), request);

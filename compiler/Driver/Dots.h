@@ -7,6 +7,9 @@
 
 namespace kiln {
 
+/// From the innermost outwards, and by module: a path must not show in what is cached.
+std::vector<std::string> placesOf(mlir::Location location, const Request &request);
+
 class DotLedger {
 public:
   /// `module` is in the tile dialect.

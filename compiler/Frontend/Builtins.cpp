@@ -166,7 +166,8 @@ static bool isBuiltin(const Object &callee, StringRef name) {
 }
 
 bool takesText(const Object &callee) {
-  return isBuiltin(callee, "static_assert") || isBuiltin(callee, "hasattr");
+  return llvm::any_of(ArrayRef<StringRef>{"assert", "hasattr", "print", "static_assert"},
+                      [&](StringRef name) { return isBuiltin(callee, name); });
 }
 
 bool isReplace(const Object &callee) { return isBuiltin(callee, "replace"); }
@@ -207,8 +208,8 @@ Variables builtinNames(Emitter &b) {
       {"e4m3", b.isFnuz ? Type(b.getType<Float8E4M3FNUZType>()) : b.getType<Float8E4M3FNType>()},
       {"e5m2", b.isFnuz ? Type(b.getType<Float8E5M2FNUZType>()) : b.getType<Float8E5M2Type>()},
   };
-  for (ArrayRef<Builtin> group :
-       {coreBuiltins(), mathBuiltins(), memoryBuiltins(), crewBuiltins(), gradientBuiltins()})
+  for (ArrayRef<Builtin> group : {coreBuiltins(), mathBuiltins(), memoryBuiltins(), crewBuiltins(),
+                                  gradientBuiltins(), debuggingBuiltins()})
     for (const Builtin &builtin : group)
       names[builtin.signature.name] = &builtin;
   return names;

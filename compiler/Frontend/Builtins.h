@@ -22,6 +22,7 @@ Object subscriptOf(Emitter &e, const Object &base, llvm::ArrayRef<Object> indice
 // Shared by the files that define the builtins.
 
 llvm::ArrayRef<Builtin> crewBuiltins();
+llvm::ArrayRef<Builtin> debuggingBuiltins();
 llvm::ArrayRef<Builtin> gradientBuiltins();
 llvm::ArrayRef<Builtin> mathBuiltins();
 llvm::ArrayRef<Builtin> memoryBuiltins();

@@ -58,8 +58,9 @@ public:
   /// The same, or a tile of such positions.
   mlir::Value indices(const Object &object, llvm::StringRef what);
 
-  bool isFnuz = false; ///< Whether e4m3 and e5m2 stand for those formats.
-  int crew = 1;        ///< Of the present kernel, from its loop over tickets on.
+  bool isFnuz = false;  ///< Whether e4m3 and e5m2 stand for those formats.
+  bool hasHost = false; ///< Whether the target can print, and fail.
+  int crew = 1;         ///< Of the present kernel, from its loop over tickets on.
 
 private:
   mlir::Value materialize(const Object &literal, mlir::Type dtype);

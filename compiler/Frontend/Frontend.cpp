@@ -86,6 +86,7 @@ OwningOpRef<ModuleOp> lower(const Request &request, llvm::SourceMgr &sources, ML
                       scf::SCFDialect>();
   Emitter e(UnknownLoc::get(&context), &context);
   e.isFnuz = Target::named(request.target)->fp8 == Fp8Format::Fnuz;
+  e.hasHost = Target::named(request.target)->architecture == Architecture::Cpu;
   OwningOpRef<ModuleOp> module = ModuleOp::create(e.getLoc());
   e.setInsertionPointToEnd(module->getBody());
   try {

@@ -14,6 +14,9 @@ ast::Module Parser::parseModule() && {
   while (!at(Kind::End)) {
     if (at("if") || at("for") || at("return"))
       throw Mistake(peek().loc, "'{0}' belongs inside a function", peek().text);
+    if (at("assert"))
+      throw Mistake(peek().loc,
+                    "'assert' belongs inside a function; static_assert checks constants");
     if (at("from"))
       module.body.push_back(parseImport());
     else if (at("@"))
@@ -81,6 +84,14 @@ ast::Stmt Parser::parseSimpleStatement() {
   if (accept("return"))
     return {start,
             ast::Return{at(Kind::Newline) ? make(start, ast::Name{"None"}) : parseExpressions()}};
+
+  if (accept("assert")) { // A call of the builtin that has this name.
+    ast::Call call{make(start, ast::Name{"assert"})};
+    do
+      call.arguments.push_back({"", peek().loc, parseExpression()});
+    while (accept(","));
+    return {start, ast::Evaluate{make(start, std::move(call))}};
+  }
 
   ExprPtr left = parseExpressions();
   mlir::Location sign = peek().loc;

@@ -18,7 +18,6 @@ static StringRef adviceOn(StringRef symbol) {
       .Case("while", "'while' is not supported; use 'for' over a range")
       .Case("break", "'break' is not supported; shorten the range, or put the body under an 'if'")
       .Case("continue", "'continue' is not supported; put the rest of the body under an 'if'")
-      .Case("assert", "'assert' is not supported; use static_assert(condition, \"message\")")
       .Cases({"try", "except", "finally", "raise"},
              "exceptions are not supported; static_assert checks constants")
       .Cases({"global", "nonlocal"}, "a function cannot assign to outer names; return the value")

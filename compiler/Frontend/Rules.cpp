@@ -37,6 +37,7 @@ static StringRef crossingOfRows(Operation *op, int64_t rows) {
       .Case([](tile::ScanOp) { return "a running sum"; })
       .Case([](tile::TotalOp) { return "a reduction to a scalar"; })
       .Case([](tile::ArriveOp) { return "'arrive'"; })
+      .Case<tile::SayOp, tile::TellOp>([](auto) { return "'print' or 'assert'"; })
       .Case([](tile::PoolOp) { return "'pool'"; })
       .Case([](tile::TransposeOp) { return "a transpose"; })
       .Case([](tile::WindowOp) { return "a slice, a concatenation or a running sum"; })

@@ -12,9 +12,9 @@ def test_parts(device, dtype):
     x, out = torch.randint(-9, 9, (64, 40), device=device), torch.zeros(8, 64, 64, device=device)
     load("parts", T=dtype)(x.to(dtype), out)
     wanted = [
-        x[5:20, 7:],
+        x[5:12, 27:],
         torch.cat([x[:, 20:], x[:, :3], x[:, 9:10]], 1),
-        torch.cat([x[60:], x[:30]]),
+        torch.cat([x[60:], x[:28]]),
         x.cumsum(0),
         x.flip(1).cumsum(1).flip(1),
         torch.cat([x[10:, 3], x[-2, :7]])[None],

@@ -1,3 +1,5 @@
+#include <filesystem>
+
 #include "tools/Commands.h"
 #include "tools/Support/Report.h"
 
@@ -28,6 +30,10 @@ void compileFile(const CompileOptions &options, bool json) {
                               .schedule = options.schedule ? options.schedule->c_str() : nullptr},
                              options.target.c_str());
   const Json report = describeImage(image.get());
+  if (!options.emit.empty())
+    return showEntry({.entry = std::filesystem::path(plain(report["path"])).filename(),
+                      .file = "kernel." + options.emit},
+                     /*json=*/false);
   if (json)
     return printJson(report);
   printRow("target", "{}", plain(report["target"]));

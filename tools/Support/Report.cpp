@@ -77,6 +77,8 @@ void printManifest(const Json &manifest) {
   printRow("schedule", "{}", manifest.value("schedule", manifest["key"]["schedule"]).dump());
   for (const Json &kernel : manifest["kernels"])
     printKernel(kernel, manifest["key"]["target"]);
+  for (const Json &remark : manifest.value("remarks", Json::array()))
+    printRow("slow", "{}", plain(remark));
 
   std::vector<std::string> stages;
   for (const auto &stage : manifest["stage_milliseconds"].items())

@@ -203,6 +203,18 @@ def Tile_ArriveOp : Tile_Op<"arrive", [AttrSizedOperandSegments]> {
   let hasVerifier = 1;
 }
 
+def Tile_SayOp : Tile_Op<"say"> {
+  let summary = "adds text, and then a scalar or a tile of f32 or i64, to this thread's message";
+  let arguments = (ins StrAttr:$text, Optional<AnyType>:$number);
+  let assemblyFormat = "$text (`,` $number^ `:` type($number))? attr-dict";
+}
+
+def Tile_TellOp : Tile_Op<"tell"> {
+  let summary = "prints that message, or with `fails` makes it the launch's error";
+  let arguments = (ins UnitAttr:$fails);
+  let assemblyFormat = "(`fails` $fails^)? attr-dict";
+}
+
 def Tile_MemberOp : Tile_Op<"member", [Pure]> {
   let summary = "which of the crew this is";
   let description = [{

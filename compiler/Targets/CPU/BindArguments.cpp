@@ -1,5 +1,6 @@
 #include "compiler/Codegen/Arguments.h"
 #include "compiler/Targets/CPU/Buffer.h"
+#include "compiler/Targets/CPU/Host.h"
 #include "compiler/Targets/CPU/Loops.h"
 #include "compiler/Targets/CPU/Passes.h"
 #include "compiler/Targets/CPU/Processor.h"
@@ -78,6 +79,7 @@ struct BindArguments : impl::BindArgumentsBase<BindArguments> {
 
     Value counter = arguments.ticketCounter(kernel);
     function.walk([&](tile::TicketsOp tickets) { drawTickets(tickets, counter); });
+    callHost(function, counter);
     function.walk([](tile::ExtentOp extent) {
       extent.replaceAllUsesWith(
           extent.getView().getDefiningOp<ViewOp>().getExtents()[extent.getAxis()]);

@@ -100,7 +100,7 @@ public:
   void readOperandsFromBuffers(Operation *op) {
     moveBefore(op);
     for (OpOperand &operand : op->getOpOperands())
-      if (Value tile = operand.get(); !tile.getDefiningOp<ReadOp>())
+      if (Value tile = operand.get(); tile::isTile(tile) && !tile.getDefiningOp<ReadOp>())
         operand.set(ReadOp::create(b, tile.getType(), copyToNewBuffer(tile)));
   }
 
@@ -186,7 +186,7 @@ struct PlaceTiles : impl::PlaceTilesBase<PlaceTiles> {
     }
     for (Operation *op : ops) {
       auto loop = dyn_cast_if_present<LoopLikeOpInterface>(op->getParentOp());
-      if (isa<DotOp, tile::TransposeOp, tile::WindowOp>(op))
+      if (isa<DotOp, tile::TransposeOp, tile::WindowOp, tile::SayOp>(op))
         placer.readOperandsFromBuffers(op);
       else if (isa<scf::YieldOp>(op) && loop)
         placer.carryInBuffers(loop, cast<scf::YieldOp>(op));

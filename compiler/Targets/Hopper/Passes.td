@@ -33,6 +33,10 @@ def UseBulkStores : HopperPass<"use-bulk-stores"> {
   let summary = "Send 16-bit and fp8 stores of aligned rows by way of shared memory";
 }
 
+def ReportSlowAccesses : HopperPass<"report-slow-accesses"> {
+  let summary = "Remark on each matrix that is loaded or stored an element at a time, and say why";
+}
+
 def AllocateShared : HopperPass<"allocate-shared"> {
   let summary = "Give rings, shared tiles, bulk stores and barriers their shared memory";
   let description = [{

@@ -4,6 +4,7 @@
 
 #include <new>
 
+#include "runtime/Devices/CPU/Listener.h"
 #include "runtime/Devices/CPU/ThreadPool.h"
 #include "runtime/Support/Error.h"
 #include "runtime/Support/MemoryFile.h"
@@ -50,10 +51,11 @@ public:
               TicketCounter) const override {
     if (options.stream)
       refuse("stream: the CPU has none, so it must be null");
-    alignas(64) uint32_t tickets = 0;
+    Listener listener;
     if (kernel.ticketCounterOffset >= 0)
-      block.put(kernel.ticketCounterOffset, &tickets);
+      block.put(kernel.ticketCounterOffset, static_cast<CpuHost *>(&listener));
     perProcess<ThreadPool>().run(body, block.at(0), kernel.sharedBytes);
+    listener.raiseAnyFailure();
   }
 
 private:

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace kiln::cpu {
+
+/// Turns each `tile.say` and `tile.tell` into calls to `host`, which points to a `CpuHost`.
+void callHost(mlir::func::FuncOp function, mlir::Value host);
+
+} // namespace kiln::cpu
