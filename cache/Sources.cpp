@@ -146,7 +146,10 @@ Request makeRequest(const std::string &module, const FoundFile &file,
 
 Request requestForFile(const fs::path &file, const Variant &variant, const SourceLibrary &library) {
   const std::string module = file.stem();
-  const FoundFile main = open(file);
+  const auto text = variant.sources.find(module);
+  const FoundFile main = text == variant.sources.end()
+                             ? open(file)
+                             : FoundFile{checkedSource(file, text->second), file.parent_path()};
   return makeRequest(module, main, findIn(file.parent_path(), module + ".schedules.json"), variant,
                      library);
 }

@@ -10,12 +10,13 @@ using namespace nanobind::literals;
 namespace kiln {
 namespace {
 
-/// The path, and the constants and schedule as JSON.
-using Source = std::tuple<std::string, std::string, std::optional<std::string>>;
+/// The path, the constants and the schedule as JSON, and the text if it is not the file's.
+using Source =
+    std::tuple<std::string, std::string, std::optional<std::string>, std::optional<std::string>>;
 
 kiln_source toSource(const Source &source) {
-  const auto &[path, constants, schedule] = source;
-  return {sizeof(kiln_source), path.c_str(), constants.c_str(), orNull(schedule)};
+  const auto &[path, constants, schedule, text] = source;
+  return {sizeof(kiln_source), path.c_str(), constants.c_str(), orNull(schedule), orNull(text)};
 }
 
 class Kernel {

@@ -19,6 +19,14 @@ constexpr auto kMergeFields = std::to_array<Field<kiln_merge_arguments>>(
      KILN_FIELD(out), KILN_FIELD(lse)});
 #undef KILN_FIELD
 
+#define KILN_FIELD(name, ...) {#name, &kiln_index_arguments::name, __VA_ARGS__}
+constexpr auto kIndexFields = std::to_array<Field<kiln_index_arguments>>(
+    {KILN_FIELD(q), KILN_FIELD(k), KILN_FIELD(weights, kAnyFloat), KILN_FIELD(k_descale, kAnyFloat),
+     KILN_FIELD(indices), KILN_FIELD(scores), KILN_FIELD(cu_seqlens_q, kAnyStride),
+     KILN_FIELD(cu_seqlens_k, kAnyStride), KILN_FIELD(block_table, kAnyStride),
+     KILN_FIELD(seqused_k)});
+#undef KILN_FIELD
+
 kiln_layout cacheLayout(const kiln_append_arguments &given) {
   if (given.block_table && (given.page_indptr || given.page_indices))
     refuse("block_table and page_indptr exclude each other");
@@ -79,6 +87,41 @@ void merge(const nb::dict &given) {
   Launch(options.device, 0).run(kiln_merge_plan_run, plan.get(), &arguments);
 }
 
+/// Python has checked the ranks of q and k.
+void indexKeys(const nb::dict &given) {
+  Call call(given);
+  kiln_index_arguments arguments = call.tensors(kIndexFields);
+  arguments.causal = call.flag("causal");
+  const kiln_tensor &q = required(arguments.q, "q"), &k = required(arguments.k, "k");
+  if (arguments.block_table && arguments.cu_seqlens_k)
+    refuse("block_table and cu_seqlens_k exclude each other");
+  if (arguments.block_table && !arguments.seqused_k)
+    refuse("block_table needs seqused_k");
+  const auto extent = [](const kiln_tensor &x, int fromEnd) {
+    return static_cast<int32_t>(std::min<int64_t>(x.shape[x.rank - fromEnd], INT32_MAX));
+  };
+  kiln_index_options options;
+  clear(options);
+  options.device = q.device;
+  options.dtype = q.dtype;
+  options.head_dim = extent(q, 1);
+  options.group = std::max(extent(q, 2) / std::max(extent(k, 2), 1), 1);
+  options.query_layout = arguments.cu_seqlens_q ? KILN_LAYOUT_PACKED : KILN_LAYOUT_DENSE;
+  options.key_layout = arguments.cu_seqlens_k  ? KILN_LAYOUT_PACKED
+                       : arguments.block_table ? KILN_LAYOUT_BLOCK_TABLE
+                                               : KILN_LAYOUT_DENSE;
+  options.page_size = arguments.block_table ? extent(k, 3) : 0;
+  options.has_seqused_k = arguments.seqused_k != nullptr;
+  options.strided = kiln_needs_strided(&q) || kiln_needs_strided(&k);
+  const auto plan = rememberedPlan(kiln_index_plan_create, kiln_index_plan_destroy, options,
+                                   {{"dtype", "q's dtype"},
+                                    {"head_dim", "q's head size"},
+                                    {"group", "q's heads for each of k's"},
+                                    {"page_size", "k's page size"}});
+  checkEarlierCalls(options.device);
+  Launch(options.device, 0).run(kiln_index_plan_run, plan.get(), &arguments);
+}
+
 } // namespace
 
 void defineServing(nb::module_ &module) {
@@ -87,6 +130,7 @@ void defineServing(nb::module_ &module) {
     return append(given, plainOnly(isGradEnabled));
   });
   module.def("merge", merge);
+  module.def("index", indexKeys);
 }
 
 } // namespace kiln

@@ -25,12 +25,14 @@ __all__ = [
     "draw_seed",
     "dropout_mask",
     "fp8_training",
+    "jit",
     "load",
     "merge",
     "plan_step",
     "quantize",
     "rotary",
     "scaled_dot_product_attention",
+    "select_keys",
     "tune",
     "warm",
 ]
@@ -44,6 +46,8 @@ if TYPE_CHECKING:
     from kiln._attention.dropout import draw_seed, dropout_mask
     from kiln._attention.options import Options
     from kiln._attention.step import plan_step
+    from kiln._indexer import select_keys
+    from kiln._jit import jit
     from kiln._kernel import Kernel, load
     from kiln._merge import merge
     from kiln._mods.expand import TraceError
@@ -56,6 +60,7 @@ else:
     _HOMES = {
         **dict.fromkeys(["attention", "check"], "kiln._attention.call"),
         **dict.fromkeys(["draw_seed", "dropout_mask"], "kiln._attention.dropout"),
+        "jit": "kiln._jit",
         **dict.fromkeys(["Kernel", "load"], "kiln._kernel"),
         **dict.fromkeys(["Quantized", "amax", "quantize"], "kiln._quantize"),
         **dict.fromkeys(["append", "rotary"], "kiln._append"),
@@ -65,6 +70,7 @@ else:
         "plan_step": "kiln._attention.step",
         "TraceError": "kiln._mods.expand",
         "scaled_dot_product_attention": "kiln.sdpa",
+        "select_keys": "kiln._indexer",
         "tune": "kiln._tune",
         "warm": "kiln._warm",
     }

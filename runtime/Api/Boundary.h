@@ -54,6 +54,8 @@ kiln_status create(T **result, const char *name, Make make) {
 template <typename T>
 constexpr size_t kFirstSize = sizeof(T);
 template <>
+inline constexpr size_t kFirstSize<kiln_source> = offsetof(kiln_source, text);
+template <>
 inline constexpr size_t kFirstSize<kiln_plan_options> = offsetof(kiln_plan_options, precision);
 template <>
 inline constexpr size_t kFirstSize<kiln_plan_arguments> = offsetof(kiln_plan_arguments, narrowed);

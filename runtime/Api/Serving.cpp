@@ -2,6 +2,7 @@
 #include "runtime/Api/Boundary.h"
 #include "runtime/Attention/Plans/Append.h"
 #include "runtime/Attention/Plans/Forward.h"
+#include "runtime/Attention/Plans/Indexer.h"
 #include "runtime/Attention/Plans/Merge.h"
 #include "runtime/Warm/Model.h"
 #include "runtime/Warm/Variations.h"
@@ -13,6 +14,10 @@ struct kiln_append_plan : kiln::attention::AppendPlan {
 
 struct kiln_merge_plan : kiln::attention::MergePlan {
   using MergePlan::MergePlan;
+};
+
+struct kiln_index_plan : kiln::attention::IndexPlan {
+  using IndexPlan::IndexPlan;
 };
 
 using namespace kiln;
@@ -98,6 +103,23 @@ kiln_status kiln_merge_plan_variants(const kiln_merge_options *options, char **j
   return create(json, "json", [&] {
     return newString(Json::array({kiln_merge_plan::module(sized(options, "options"))}));
   });
+}
+
+kiln_status kiln_index_plan_create(const kiln_index_options *options, kiln_index_plan **plan) {
+  return create(plan, "plan", [&] { return new kiln_index_plan(sized(options, "options")); });
+}
+
+void kiln_index_plan_destroy(kiln_index_plan *plan) { delete plan; }
+
+kiln_status kiln_index_plan_run(const kiln_index_plan *plan, const kiln_index_arguments *arguments,
+                                const kiln_launch_options *options) {
+  return guard(
+      [&] { nonNull(plan, "plan")->run(sized(arguments, "arguments"), launchOptions(options)); });
+}
+
+kiln_status kiln_index_plan_variants(const kiln_index_options *options, char **json) {
+  return create(json, "json",
+                [&] { return newString(kiln_index_plan::modules(sized(options, "options"))); });
 }
 
 kiln_status kiln_plan_variants(const kiln_plan_options *options, char **json) {

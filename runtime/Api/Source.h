@@ -14,7 +14,10 @@ inline kiln_image obtainSource(const kiln_source &source, Target target) {
     variant.constants = parseObject(source.constants, "constants");
   if (source.schedule)
     variant.schedule = parseObject(source.schedule, "schedule");
-  return obtainImage(requestForFile(nonNull(source.path, "path"), variant, kernelLibrary()));
+  const std::filesystem::path file = nonNull(source.path, "path");
+  if (source.text)
+    variant.sources[file.stem()] = source.text;
+  return obtainImage(requestForFile(file, variant, kernelLibrary()));
 }
 
 } // namespace kiln

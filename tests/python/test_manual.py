@@ -48,8 +48,10 @@ def examples(name, language):
 @pytest.mark.parametrize(
     "name", sorted(name for name in PAGES if examples(name, "python") and name != "language.md")
 )
-def test_python_examples(name):
-    run_script("\n".join([textwrap.dedent(GIVEN.get(name, "")), *examples(name, "python")]))
+def test_python_examples(name, tmp_path):
+    script = tmp_path / "page.py"  # `kiln.jit` reads its source.
+    script.write_text("\n".join([textwrap.dedent(GIVEN.get(name, "")), *examples(name, "python")]))
+    run_script(f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')")
 
 
 # What the C and the C++ take for granted. The GPU that they name is played by the CPU.

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from kiln import _native
 
@@ -67,7 +68,8 @@ def expect_tensor(name: str, value: object) -> Tensor:
             raise TypeError(f"{name} must be a torch.Tensor, not {type(value).__name__}")
         if is_causal_bias(value):  # The dispatcher would pass on its uninitialised memory.
             raise TypeError(f"{name} is a CausalBias, which only SDPA takes; use causal=True")
-    if value.is_nested or value.layout != torch.strided:
+    # Dynamo takes no sparse tensor, and will not read the layout of a gradient.
+    if value.is_nested or not (is_dynamo_compiling() or value.layout == torch.strided):
         raise ValueError(f"{name} must be a dense tensor")
     return value
 

@@ -147,6 +147,9 @@ typedef struct kiln_source {
   const char *path;
   const char *constants; ///< A JSON object, such as {"T": "f16", "BLOCK_M": 64}, or NULL.
   const char *schedule;  ///< A JSON object that replaces the schedule table's choice, or NULL.
+  /// NULL, or the source itself. The file then need not exist: `path` names it in errors, and says
+  /// where imports and the table are looked for.
+  const char *text;
 } kiln_source;
 
 /// Compiles into the cache for a target such as "cpu", "sm_90a" or "gfx942". Needs no GPU.

@@ -264,6 +264,22 @@ private:
   detail::Owned<kiln_merge_plan> plan;
 };
 
+class IndexPlan {
+public:
+  explicit IndexPlan(kiln_index_options options)
+      : plan(detail::own(kiln_index_plan_destroy, kiln_index_plan_create, detail::sized(options))) {
+  }
+
+  kiln_index_plan *get() const { return plan.get(); }
+
+  void run(kiln_index_arguments arguments, kiln_launch_options options = {}) const {
+    check(kiln_index_plan_run(get(), detail::sized(arguments), detail::sized(options)));
+  }
+
+private:
+  detail::Owned<kiln_index_plan> plan;
+};
+
 /// A tensor, which must outlive the result, or a number, as an argument of a launch.
 inline kiln_argument argument(const kiln_tensor &tensor) {
   return {KILN_ARGUMENT_TENSOR, {&tensor}};
@@ -325,6 +341,9 @@ inline std::string variants(kiln_append_options options) {
 }
 inline std::string variants(kiln_merge_options options) {
   return detail::own(kiln_string_destroy, kiln_merge_plan_variants, detail::sized(options)).get();
+}
+inline std::string variants(kiln_index_options options) {
+  return detail::own(kiln_string_destroy, kiln_index_plan_variants, detail::sized(options)).get();
 }
 inline std::string variants(kiln_engine engine) {
   return detail::own(kiln_string_destroy, kiln_engine_variants, detail::sized(engine)).get();

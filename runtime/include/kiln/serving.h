@@ -111,6 +111,53 @@ KILN_API kiln_status kiln_merge_plan_run(const kiln_merge_plan *plan,
                                          const kiln_merge_arguments *arguments,
                                          const kiln_launch_options *options);
 
+// ---- Picking keys for sparse attention ----------------------------------------------------------
+
+/// A key's score is the sum of weight * max(q . k, 0) over the heads of q that share a head of k.
+typedef struct kiln_index_options {
+  size_t struct_size;
+  kiln_device device;
+  kiln_dtype dtype;         ///< Of q and k: any float.
+  int32_t head_dim;         ///< At most 256.
+  int32_t group;            ///< The heads of q for each of k: at most 128.
+  kiln_layout query_layout; ///< Dense or packed.
+  kiln_layout key_layout;   ///< Those, or a block table.
+  int32_t page_size;
+  bool has_seqused_k;
+  bool strided; ///< As in kiln_plan_options.
+} kiln_index_options;
+
+/// Those that attention has too are as there, and the options must announce offsets, pages
+/// and lengths.
+typedef struct kiln_index_arguments {
+  size_t struct_size;
+  const kiln_tensor *q;
+  const kiln_tensor *k;
+  const kiln_tensor *weights;   ///< f32, which broadcasts to q without its last axis.
+  const kiln_tensor *k_descale; ///< NULL, or the same for k.
+  /// i32 (B, Sq, Hk, n) or (T, Hk, n). Receives the keys with the highest scores in rising order,
+  /// and then -1 if a query sees fewer than n. A tie goes to the earlier key.
+  const kiln_tensor *indices;
+  /// f32 (rows, Hk, the most keys in a sequence). A run scores so many queries at a time, and
+  /// writes only the scores of the keys that they see.
+  const kiln_tensor *scores;
+  const kiln_tensor *cu_seqlens_q;
+  const kiln_tensor *cu_seqlens_k;
+  const kiln_tensor *block_table;
+  const kiln_tensor *seqused_k;
+  bool causal;
+} kiln_index_arguments;
+
+typedef struct kiln_index_plan kiln_index_plan;
+
+KILN_API kiln_status kiln_index_plan_create(const kiln_index_options *options,
+                                            kiln_index_plan **plan);
+KILN_API void kiln_index_plan_destroy(kiln_index_plan *plan);
+/// Needs no workspace.
+KILN_API kiln_status kiln_index_plan_run(const kiln_index_plan *plan,
+                                         const kiln_index_arguments *arguments,
+                                         const kiln_launch_options *options);
+
 // ---- Warm-up ------------------------------------------------------------------------------------
 
 /// The flag for a kiln_layout or a kiln_rotary, in a set of them.
@@ -197,6 +244,7 @@ KILN_API kiln_status kiln_warm(const kiln_engine *engine, const kiln_warm_option
 KILN_API kiln_status kiln_plan_variants(const kiln_plan_options *options, char **json);
 KILN_API kiln_status kiln_append_plan_variants(const kiln_append_options *options, char **json);
 KILN_API kiln_status kiln_merge_plan_variants(const kiln_merge_options *options, char **json);
+KILN_API kiln_status kiln_index_plan_variants(const kiln_index_options *options, char **json);
 /// The same, of all that kiln_warm would load.
 KILN_API kiln_status kiln_engine_variants(const kiln_engine *engine, char **json);
 
