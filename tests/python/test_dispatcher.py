@@ -256,14 +256,23 @@ def test_a_causal_bias_is_never_read_as_memory():
             kiln.attention(**{"q": q, "k": k, "v": v, name: causal_lower_right(5, 12)})
 
 
-@pytest.mark.parametrize("entry", [x for x in ENTRIES if x is not dropout_mask])
+@pytest.mark.parametrize("entry", [attention, sdpa])
+def test_a_graph_passes_tangents_on(entry):
+    x = sample("cpu")
+    graph, (_, (expected, *_)) = make_fx(entry)(x), torch.func.jvp(entry, (x,), (x,))
+    with forward_ad.dual_level():
+        dual = graph(forward_ad.make_dual(x, x))[0]
+        assert_same_bits(forward_ad.unpack_dual(dual).tangent, expected)
+
+
+@pytest.mark.parametrize("entry", [x for x in ENTRIES if x not in (attention, sdpa, dropout_mask)])
 def test_a_tangent_is_never_dropped(entry):
     x = sample("cpu")
     expected, graph = entry(x), make_fx(entry)(x)
     with forward_ad.dual_level():
         assert_same_bits(entry(x), expected)
         for function in entry, graph:
-            with pytest.raises(NotImplementedError, match="is a dual tensor"):
+            with pytest.raises(NotImplementedError, match="no forward-mode"):
                 function(forward_ad.make_dual(x, x))
     with pytest.raises(NotImplementedError, match="no forward-mode"):
         torch.func.jvp(entry, (x,), (x,))

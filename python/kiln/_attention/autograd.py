@@ -5,10 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from kiln import _native
 from kiln._attention.backward import DIFFERENTIABLE, differentiate
 from kiln._attention.forward import STATISTICS, forward, kept_for_backward
+from kiln._attention.tangents import tangents_of
 from kiln._torch.no_backward import barred
 from kiln._torch.operators import Given, Operator, Run, is_transformed, tensors_of
 
@@ -61,6 +63,9 @@ class _Transformed(torch.autograd.Function):
         saved, others = dict(zip(call.names, tensors, strict=True)), call.others.copy()
         saved.pop("unwritten", None)
         saved["out"], saved["lse"], *rest = output
+        if forward_ad._current_level >= 0:
+            ctx.whole, ctx.results = _Call([*saved], others), len(output)
+            ctx.save_for_forward(*saved.values())
         if others.pop("with_stats"):
             del rest[: len(STATISTICS)]
         if others.pop("trains"):
@@ -77,6 +82,17 @@ class _Transformed(torch.autograd.Function):
     def backward(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
         return None, *_gradients(ctx, ctx.needs_input_grad[1:], incoming[0], incoming[1])
 
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        given = ctx.whole.given(ctx.saved_tensors)
+        moved = {name: x for name, x in zip(ctx.inputs, tangents, strict=True) if x is not None}
+        with torch.no_grad():
+            found = [*tangents_of(attend, given, moved)]
+        if torch.is_grad_enabled():
+            sources = [*tensors_of(given).values(), *moved.values()]
+            found = [barred(x, sources, "attention's tangent has no gradient") for x in found]
+        return *found, *[None] * (ctx.results - 2)
+
 
 class _Eager(torch.autograd.Function):
     """The same in the older form, which torch.func cannot use, and which is quicker to call."""
@@ -87,6 +103,7 @@ class _Eager(torch.autograd.Function):
         return output
 
     backward = staticmethod(_Transformed.backward)
+    jvp = staticmethod(_Transformed.jvp)
 
 
 def expect_differentiable(tensors: dict[str, Tensor]) -> None:

@@ -10,7 +10,14 @@ from kiln._attention.arguments import arguments_of
 from kiln._attention.autograd import attend, expect_differentiable, record
 from kiln._attention.forward import forward, new_out
 from kiln._attention.options import Options
-from kiln._torch.operators import Given, eagerly, is_recorded, is_unwatched, tensors_of
+from kiln._torch.operators import (
+    Given,
+    eagerly,
+    has_tangents,
+    is_recorded,
+    is_unwatched,
+    tensors_of,
+)
 from kiln._torch.tensors import autocast, expect_tensor, fill
 
 flops.register()
@@ -121,7 +128,7 @@ def _by_operator(given: Given, lse: bool, stats: bool) -> list[Tensor]:
             given["out_dtype"] = out.dtype
         if given.get("min_seqlen_q"):
             given["unwritten"] = out.clone()
-    if trains := is_recorded(given):
+    if (trains := is_recorded(given)) or has_tangents(given):
         _join_qv(given)
         expect_differentiable(tensors_of(given))  # torch.compile would hide the operator's error.
     given.update(with_lse=lse or trains, with_stats=stats, trains=trains)

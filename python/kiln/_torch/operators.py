@@ -69,6 +69,17 @@ def is_recorded(given: Given) -> bool:
     return is_transformed()
 
 
+def has_tangents(given: Given) -> bool:
+    """Whether forward-mode autograd follows a tensor. Within torch.func, a tensor does not tell."""
+    if forward_ad._current_level < 0 or not torch._C._is_fwd_grad_enabled():
+        return False
+    return is_transformed() or any(map(_is_dual, tensors_of(given).values()))
+
+
+def _is_dual(x: Tensor) -> bool:
+    return forward_ad.unpack_dual(x).tangent is not None
+
+
 def tensors_of(given: Mapping[str, Any]) -> dict[str, Tensor]:
     return {name: x for name, x in given.items() if isinstance(x, Tensor)}
 
@@ -104,9 +115,9 @@ class Operator:
         return self._on_autograd(given)  # torch.func needs `record` outside the dispatcher.
 
     def _on_autograd(self, given: Given) -> Sequence[Tensor]:
-        _refuse_tangents(given)
-        if self._record is not None and is_recorded(given):
+        if self._record is not None and (is_recorded(given) or has_tangents(given)):
             return self._record(given)
+        _refuse_tangents(given)
         refuse_gradients(given)
         inform_counters()
         with below_autograd():
@@ -198,15 +209,12 @@ def _expect_one_device(given: Given) -> None:
 
 
 def _refuse_tangents(given: Given) -> None:
-    if forward_ad._current_level < 0:
+    if not has_tangents(given):
         return
     if is_transformed():
-        raise NotImplementedError("torch.func.jvp: Kiln has no forward-mode derivatives")
-    for name, x in tensors_of(given).items():
-        if forward_ad.unpack_dual(x).tangent is not None:
-            raise NotImplementedError(
-                f"{name} is a dual tensor, and Kiln has no forward-mode derivatives"
-            )
+        raise NotImplementedError("torch.func.jvp: this has no forward-mode derivatives")
+    name = next(name for name, x in tensors_of(given).items() if _is_dual(x))
+    raise NotImplementedError(f"{name} is a dual tensor, and this has no forward-mode derivatives")
 
 
 def _before_compiling() -> bool:
