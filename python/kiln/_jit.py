@@ -42,26 +42,33 @@ class _Program:
         own = [self._lines.get(number, "") for number in range(1, max(self._lines) + 1)]
         return "\n".join([*own, *dict.fromkeys(self._appendix), ""])
 
+    def _claim(self, name: str, value: object) -> bool:
+        """Whether the name is new. All that a kernel uses shares one scope."""
+        is_new = name not in self._named
+        if self._named.setdefault(name, value) != value:
+            raise ValueError(f"{self._kernel.__name__} uses two things named {name}; rename one")
+        return is_new
+
     def _add(self, definition: Any) -> str:
         name: str = definition.__name__
-        if name in self._named:
-            if self._named[name] is not definition:
-                raise ValueError(f"{self._kernel.__name__} uses two different things named {name}")
+        if not self._claim(name, definition):
             return name
-        self._named[name] = definition
         found, first = inspect.getsourcelines(definition)
         source = textwrap.dedent("".join(found))
         lines, (tree,) = source.encode().splitlines(), ast.parse(source).body
         assert isinstance(tree, ast.FunctionDef | ast.ClassDef)
         is_kernel = definition is self._kernel
         edits = dict.fromkeys(tree.decorator_list if is_kernel else [], "kernel")
-        edits = dict(self._edits(tree, _surroundings(definition, tree))) | edits
+        bound = _bound_in(tree)
+        names = {name: x for name, x in _surroundings(definition).items() if name not in bound}
+        for node, spelling in self._edits(tree, names):
+            if spelling in bound:  # As in `max = kl.max(x)`.
+                self._appendix.append(f"outer_{spelling} = {spelling}")
+            edits.setdefault(node, f"outer_{spelling}" if spelling in bound else spelling)
         for node in sorted(edits, key=lambda node: -node.col_offset):
             line = lines[node.lineno - 1]
-            spelling = edits[node].encode()
-            lines[node.lineno - 1] = (
-                line[: node.col_offset] + spelling + line[node.end_col_offset :]
-            )
+            before, after = line[: node.col_offset], line[node.end_col_offset :]
+            lines[node.lineno - 1] = before + edits[node].encode() + after
         if is_kernel and not tree.decorator_list:
             lines, first = [b"@kernel", *lines], max(first - 1, 1)
         numbered = {first + index: line.decode() for index, line in enumerate(lines)}
@@ -87,6 +94,7 @@ class _Program:
         if isinstance(value, language.Word):
             module, _, name = value.spelling.rpartition(".")
             if not module:
+                self._claim(name, value)
                 return name
             self._appendix.append(f"from {module} import {name} as {module}_{name}")
             return f"{module}_{name}"
@@ -105,18 +113,21 @@ class _Program:
         return None
 
 
-def _surroundings(definition: Any, tree: ast.AST) -> dict[str, Any]:
-    """What Python would find for each name that the definition does not bind itself."""
+def _surroundings(definition: Any) -> Mapping[str, Any]:
     scopes = [vars(inspect.getmodule(definition) or language)]
     for function in vars(definition).values() if inspect.isclass(definition) else [definition]:
         if inspect.isfunction(function):
             scopes[:0] = dict(inspect.getclosurevars(function).nonlocals), function.__globals__
+    return ChainMap(*scopes)
+
+
+def _bound_in(tree: ast.AST) -> set[str]:
     bound = set()
     for node in ast.walk(tree):
         match node:
             case ast.Name(name, ast.Store()) | ast.arg(name) | ast.FunctionDef(name):
                 bound.add(name)
-    return {name: value for name, value in ChainMap(*scopes).items() if name not in bound}
+    return bound
 
 
 def _look_up(node: ast.AST, names: Mapping[str, Any]) -> object:

@@ -23,7 +23,8 @@ class Line:
 
 
 def squashed(x):
-    return Line(GAIN)(kl.maths.sigmoid(x))  # A comment may hold ünicode.
+    where = kl.where(True, x, 0)  # A variable may hide a builtin, and a comment hold ünicode.
+    return Line(GAIN)(kl.maths.sigmoid(where))
 
 
 @kiln.jit
@@ -79,6 +80,18 @@ def test_a_mistake_is_shown_at_its_line():
         wrong(torch.empty(4))
     with pytest.raises(TypeError, match="load can be called only within a kernel"):
         load(1, 2)
+
+
+def test_a_function_never_stands_in_for_a_builtin():
+    def exp(x):
+        return 2 * x
+
+    def both(out: View[f32, 1]):
+        for _ in kl.tickets(1):
+            kl.store(out, 0, exp(kl.exp(kl.zeros(4, f32))))
+
+    with pytest.raises(ValueError, match="two things named exp"):
+        kiln.jit(both)
 
 
 @pytest.mark.parametrize(("name", "results"), [("sigmoid_attention", 4), ("gated_delta", 1)])

@@ -39,6 +39,8 @@ OTHERS = {
     "append": ("append", {}),
     "dropout": ("dropout_mask", {}),
     "block mask": ("block_mask", {}),
+    "index scores": ("index_scores", {"T": "bf16", "HEAD_DIM": 128}),
+    "index top": ("index_top", {"T": "bf16"}),
     "fp8 centres": ("attention_narrow", {"WHICH": "CENTRES"}),
     "fp8 narrow": ("attention_narrow", {"WHICH": "K"}),
     "fp8 digests": ("attention_backward_digests", {"HEAD_DIM": 128}),

@@ -23,6 +23,7 @@ struct Serving : AttentionFixture {
 
   /// Makes the library's kernels differ from any that this process has in memory.
   void useFreshKernels() const {
+    folder.write("merge.schedules.json", "[]");
     folder.write("merge.tile", "# " + cache.string() + R"(
 @kernel
 def merge(out: View[f32, 1], T: const = f32):
