@@ -9,7 +9,16 @@ from torch.utils.checkpoint import checkpoint
 
 import kiln
 from oracle import Oracle
-from support import as_saved, assert_same_bits, differentiate, draw, learned, load, offsets
+from support import (
+    as_saved,
+    assert_same_bits,
+    differentiate,
+    draw,
+    learned,
+    load,
+    offsets,
+    poisoned_allocations,
+)
 
 SEED = 0x0123456789ABCDEF
 WORD = 2**32 - 1
@@ -158,3 +167,13 @@ def test_last_rows_of_a_mask_past_32_bits(device):
     ends = {name: x[:, rows if name == "q" else keys] for name, x in gradients.items()}
     out = as_saved(kiln.attention(*learned(q, k, v), **options))
     oracle.check_gradients(ends, out[:, rows], out_gradient[:, rows])
+
+
+@pytest.mark.parametrize("queries", [1, 9])
+def test_a_tile_of_fewer_rows_than_share_a_draw(device, queries):
+    q, k, v = draw(device, queries, 300, dtype=torch.float32, heads=(2, 2))
+    options = {"dropout": 0.5, "dropout_seed": SEED, "top_left": True, "split": True}
+    with poisoned_allocations():
+        out = kiln.attention(q, k, v, **options)
+    longer = kiln.attention(q.repeat(1, 200, 1, 1), k, v, **options | {"split": False})
+    torch.testing.assert_close(out, longer[:, :queries])
