@@ -33,9 +33,3 @@ RankedTensorType kiln::pipe::tileOf(Value value) {
 }
 
 MmaOp AwaitOp::getMma() { return getPending().getDefiningOp<MmaOp>(); }
-
-LogicalResult AwaitOp::verify() {
-  if (!getMma() || getMma()->getBlock() != (*this)->getBlock())
-    return emitOpError("must be in the block that started the dot");
-  return success();
-}

@@ -16,6 +16,13 @@ def Pipe_Dialect : Dialect {
 
 class Pipe_Op<string mnemonic, list<Trait> traits = []> : Op<Pipe_Dialect, mnemonic, traits>;
 
+/// `test` is on the `role` around the op, which is null before roles are split, or if there are none.
+class Pipe_Runs<string summary, string test> : PredOpTrait<summary, CPred<
+    "[](RoleOp role) { return " # test # "; }($_op.getParentOfType<RoleOp>())">>;
+def Pipe_ForWorkers : Pipe_Runs<"only workers run it", "!role || role.getWorkers()">;
+def Pipe_ForWarps : Pipe_Runs<"workers leave it to the other roles", "!role || !role.getWorkers()">;
+def Pipe_WithoutRoles : Pipe_Runs<"it is in no role", "!role">;
+
 def Pipe_Spread : AttrDef<Pipe_Dialect, "Spread"> {
   let mnemonic = "spread";
   let summary = "how one axis of a tile is dealt out to threads and their registers";

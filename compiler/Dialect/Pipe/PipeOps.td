@@ -4,7 +4,7 @@ include "compiler/Dialect/Pipe/Pipe.td"
 
 //===- Roles --------------------------------------------------------------------------------===//
 
-def Pipe_RoleOp : Pipe_Op<"role", [SingleBlock, NoTerminator]> {
+def Pipe_RoleOp : Pipe_Op<"role", [Pipe_WithoutRoles, SingleBlock, NoTerminator]> {
   let summary = "a program that runs beside the kernel's other roles";
   let description = [{
     The workers are the threads that hold tiles. Every other role is a single warp.
@@ -30,6 +30,7 @@ def Pipe_OwnRowsOp : Pipe_Op<"own_rows", [Pure]> {
   let arguments = (ins I32Attr:$rows);
   let results = (outs I32:$first, I32:$last);
   let assemblyFormat = "$rows attr-dict";
+  let hasVerifier = 1;
 }
 
 def Pipe_OwnStartOp : Pipe_Op<"own_start", [Pure]> {
@@ -39,35 +40,36 @@ def Pipe_OwnStartOp : Pipe_Op<"own_start", [Pure]> {
   let assemblyFormat = "$common `,` $own attr-dict";
 }
 
-def Pipe_BarrierOp : Pipe_Op<"barrier"> {
+def Pipe_BarrierOp : Pipe_Op<"barrier", [Pipe_ForWorkers]> {
   let summary = "waits for all workers; with `fence`, dots too see what they wrote before it";
   let arguments = (ins UnitAttr:$fence);
   let assemblyFormat = "(`fence` $fence^)? attr-dict";
 }
 
-def Pipe_TakeTurnOp : Pipe_Op<"take_turn"> {
+def Pipe_TakeTurnOp : Pipe_Op<"take_turn", [Pipe_ForWorkers]> {
   let summary = "waits until the warpgroup before this one passes the turn";
   let assemblyFormat = "attr-dict";
 }
 
-def Pipe_PassTurnOp : Pipe_Op<"pass_turn"> {
+def Pipe_PassTurnOp : Pipe_Op<"pass_turn", [Pipe_ForWorkers]> {
   let summary = "lets the next warpgroup take its turn";
   let assemblyFormat = "attr-dict";
 }
 
 //===- Mailboxes ----------------------------------------------------------------------------===//
 
-def Pipe_MailboxOp : Pipe_Op<"mailbox", [MemoryEffects<[MemAlloc]>]> {
+def Pipe_MailboxOp : Pipe_Op<"mailbox", [Pipe_WithoutRoles, MemoryEffects<[MemAlloc]>]> {
   let summary = "declares a mailbox, for messages of up to `length` scalars";
   let arguments = (ins I32Attr:$length, OptionalAttr<I32Attr>:$offset);
   let results = (outs Pipe_Mailbox:$result);
   let assemblyFormat = "$length attr-dict";
 }
 
-def Pipe_SendOp : Pipe_Op<"send"> {
+def Pipe_SendOp : Pipe_Op<"send", [Pipe_ForWarps]> {
   let summary = "posts a message, or its first scalars, in a mailbox that is new or drained";
   let arguments = (ins Pipe_Mailbox:$mailbox, Variadic<Tile_Scalar>:$message);
   let assemblyFormat = "$mailbox (`,` $message^ `:` type($message))? attr-dict";
+  let hasVerifier = 1;
 }
 
 def Pipe_ReceiveOp : Pipe_Op<"receive"> {
@@ -75,6 +77,7 @@ def Pipe_ReceiveOp : Pipe_Op<"receive"> {
   let arguments = (ins Pipe_Mailbox:$mailbox);
   let results = (outs Variadic<Tile_Scalar>:$message);
   let assemblyFormat = "$mailbox attr-dict (`:` type($message)^)?";
+  let hasVerifier = 1;
 }
 
 def Pipe_RecallOp : Pipe_Op<"recall"> {
@@ -86,15 +89,17 @@ def Pipe_RecallOp : Pipe_Op<"recall"> {
   let arguments = (ins Pipe_Mailbox:$mailbox);
   let results = (outs Variadic<Tile_Scalar>:$message);
   let assemblyFormat = "$mailbox attr-dict `:` type($message)";
+  let hasVerifier = 1;
 }
 
 def Pipe_ReplyOp : Pipe_Op<"reply"> {
   let summary = "sends an empty message, once for each that this role has received from `to`";
   let arguments = (ins Pipe_Mailbox:$mailbox, Pipe_Mailbox:$to);
   let assemblyFormat = "$mailbox `to` $to attr-dict";
+  let hasVerifier = 1;
 }
 
-def Pipe_DrainOp : Pipe_Op<"drain"> {
+def Pipe_DrainOp : Pipe_Op<"drain", [Pipe_ForWarps]> {
   let summary = "waits until every receiver has the last message";
   let arguments = (ins Pipe_Mailbox:$mailbox);
   let assemblyFormat = "$mailbox attr-dict";
@@ -102,7 +107,7 @@ def Pipe_DrainOp : Pipe_Op<"drain"> {
 
 //===- Rings --------------------------------------------------------------------------------===//
 
-def Pipe_RingOp : Pipe_Op<"ring", [MemoryEffects<[MemAlloc]>]> {
+def Pipe_RingOp : Pipe_Op<"ring", [Pipe_WithoutRoles, MemoryEffects<[MemAlloc]>]> {
   let summary = "declares a ring of `depth` slots; with no depth, allocation chooses one";
   let description = [{
     What is fetched into a ring with a `staging` ring lands in that one, and `pipe.relay` brings it
@@ -116,6 +121,7 @@ def Pipe_RingOp : Pipe_Op<"ring", [MemoryEffects<[MemAlloc]>]> {
     (`depth` $depth^)? (`via` $staging^ `:` qualified(type($staging)))? attr-dict
     `:` qualified(type($result))
   }];
+  let hasVerifier = 1;
 }
 
 defvar Pipe_Place = !con((ins Tile_View:$view), Tile_Access);
@@ -132,15 +138,17 @@ def Pipe_FetchOp : Pipe_Op<"fetch", [AttrSizedOperandSegments, Pipe_SlotOfRing]>
   let arguments = !con((ins Pipe_Ring:$ring, UnitAttr:$bulk), Pipe_Place);
   let results = (outs Pipe_Slot:$result);
   let assemblyFormat = !strconcat("$ring `,` ", Pipe_PlaceFormat, " `,` qualified(type($ring))");
+  let hasVerifier = 1;
 }
 
-def Pipe_FillOp : Pipe_Op<"fill", [AttrSizedOperandSegments]> {
+def Pipe_FillOp : Pipe_Op<"fill", [Pipe_ForWarps, AttrSizedOperandSegments]> {
   let summary = "waits until the ring's next slot is free, and starts a load into it";
   let arguments = !con((ins Pipe_Ring:$ring, UnitAttr:$bulk), Pipe_Place);
   let assemblyFormat = !strconcat("$ring `,` ", Pipe_PlaceFormat, " `,` qualified(type($ring))");
+  let hasVerifier = 1;
 }
 
-def Pipe_LandOp : Pipe_Op<"land"> {
+def Pipe_LandOp : Pipe_Op<"land", [Pipe_WithoutRoles]> {
   let summary = "with no roles, waits until this thread's part of the ring's last fill is there";
   let description = [{
     Workers that fill their own rings wait for nothing in a fill or an acquire. Barriers do that:
@@ -150,7 +158,7 @@ def Pipe_LandOp : Pipe_Op<"land"> {
   let assemblyFormat = "$ring attr-dict `:` qualified(type($ring))";
 }
 
-def Pipe_RelayOp : Pipe_Op<"relay"> {
+def Pipe_RelayOp : Pipe_Op<"relay", [Pipe_ForWarps]> {
   let summary = "one warp's part in bringing a staged tile to the ring's next slot";
   let description = [{
     It waits for both slots, and hands both on. For a ring in f16 it widens the tile, and for one in
@@ -159,6 +167,7 @@ def Pipe_RelayOp : Pipe_Op<"relay"> {
   }];
   let arguments = (ins Pipe_Ring:$ring, I32Attr:$part);
   let assemblyFormat = "$ring `part` $part attr-dict `:` qualified(type($ring))";
+  let hasVerifier = 1;
 }
 
 def Pipe_AcquireOp : Pipe_Op<"acquire", [Pipe_SlotOfRing]> {
@@ -176,14 +185,15 @@ def Pipe_ReleaseOp : Pipe_Op<"release"> {
 
 //===- Between registers and shared memory --------------------------------------------------===//
 
-def Pipe_ShareOp : Pipe_Op<"share"> {
+def Pipe_ShareOp : Pipe_Op<"share", [Pipe_ForWorkers]> {
   let summary = "writes a tile to shared memory; needs a barrier on either side";
   let arguments = (ins Tile_Tile:$source, OptionalAttr<I32Attr>:$offset);
   let results = (outs Pipe_Shared:$result);
   let assemblyFormat = "$source attr-dict `:` type($source) `->` qualified(type($result))";
+  let hasVerifier = 1;
 }
 
-def Pipe_ReadOp : Pipe_Op<"read", [MemoryEffects<[MemRead]>]> {
+def Pipe_ReadOp : Pipe_Op<"read", [Pipe_ForWorkers, MemoryEffects<[MemRead]>]> {
   let summary = "reads a tile in shared memory, or its transpose, into any layout";
   let description = "With an `origin`, it reads what `tile.window` would give.";
   let arguments = (ins AnyTypeOf<[Pipe_Slot, Pipe_Shared]>:$source, UnitAttr:$transposed,
@@ -192,17 +202,19 @@ def Pipe_ReadOp : Pipe_Op<"read", [MemoryEffects<[MemRead]>]> {
   let assemblyFormat = [{
     $source (`transposed` $transposed^)? attr-dict `:` type($source) `->` type($result)
   }];
+  let hasVerifier = 1;
 }
 
-def Pipe_BulkStoreOp : Pipe_Op<"bulk_store", [AttrSizedOperandSegments]> {
+def Pipe_BulkStoreOp : Pipe_Op<"bulk_store", [Pipe_ForWorkers, AttrSizedOperandSegments]> {
   let summary = "a `tile.store` by way of shared memory, `columns` columns at a time";
   let arguments = !con((ins Tile_Matrix:$value, OptionalAttr<I32Attr>:$columns,
                             OptionalAttr<I32Attr>:$offset, Arg<Tile_View, "", [MemWrite]>:$view),
                        Tile_Access);
   let assemblyFormat = !strconcat("$value `,` ", Pipe_PlaceFormat, " `,` type($value)");
+  let hasVerifier = 1;
 }
 
-def Pipe_FoldOp : Pipe_Op<"fold", [Pure, SameOperandsAndResultElementType]> {
+def Pipe_FoldOp : Pipe_Op<"fold", [Pipe_ForWorkers, Pure, SameOperandsAndResultElementType]> {
   let summary = "part of a reduction: folds those digits of an axis that the result's layout lacks";
   let description = [{
     Keeping `4 by 1` of `<16, 4 by 1, 2>` leaves each thread the sum of its own columns:
@@ -217,11 +229,12 @@ def Pipe_FoldOp : Pipe_Op<"fold", [Pure, SameOperandsAndResultElementType]> {
   let assemblyFormat = [{
     $combiner $source `axis` $axis attr-dict `:` type($source) `->` type($result)
   }];
+  let hasVerifier = 1;
 }
 
 //===- Dots ---------------------------------------------------------------------------------===//
 
-def Pipe_MmaOp : Pipe_Op<"mma"> {
+def Pipe_MmaOp : Pipe_Op<"mma", [Pipe_ForWorkers]> {
   let summary = "starts a `tile.dot` on the tensor cores, which read its operands until it ends";
   let description = [{
     ```mlir
@@ -241,6 +254,7 @@ def Pipe_MmaOp : Pipe_Op<"mma"> {
     $lhs (`transposed` $lhs_transposed^)? `,` $rhs (`transposed` $rhs_transposed^)? (`,` $acc^)?
     attr-dict `:` type($lhs) `,` type($rhs) (`,` type($acc)^)? `->` qualified(type($result))
   }];
+  let hasVerifier = 1;
 }
 
 def Pipe_AwaitOp : Pipe_Op<"await", [TypesMatchWith<"the pending tile", "pending", "result",
