@@ -31,7 +31,9 @@ Kernel describeKernel(func::FuncOp function) {
         return hasEffect<MemoryEffects::Write>(user, argument);
       });
       parameter.read =
-          !parameter.written && !llvm::all_of(argument.getUsers(), llvm::IsaPred<tile::ExtentOp>);
+          parameter.written
+              ? function.getArgAttr(argument.getArgNumber(), tile::kUpdatedAttr) != nullptr
+              : !llvm::all_of(argument.getUsers(), llvm::IsaPred<tile::ExtentOp>);
       parameter.offset = reserveArgument(kernel, (1 + 2 * parameter.rank) * kWordBytes, kWordBytes);
     } else {
       int bytes = static_cast<int>(llvm::divideCeil(argument.getType().getIntOrFloatBitWidth(), 8));

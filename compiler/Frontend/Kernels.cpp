@@ -4,6 +4,7 @@
 #include "compiler/Frontend/Constants.h"
 #include "compiler/Frontend/Rules.h"
 #include "compiler/Frontend/ScheduleTable.h"
+#include "compiler/Frontend/Updates.h"
 
 using namespace mlir;
 using nlohmann::json;
@@ -37,6 +38,7 @@ public:
     if (int crew = std::exchange(e.crew, 1); crew > 1)
       function->setAttr(tile::kCrewAttr, e.getI32IntegerAttr(crew));
     checkKernel(function);
+    pinUpdates(function);
   }
 
 private:
@@ -54,7 +56,7 @@ private:
     if (!type)
       throw Mistake(parameter.loc,
                     "annotate kernel parameter '{0}' as View[dtype, rank], i32, i64, f32, bool, "
-                    "const, Hook or a @parameters class",
+                    "const, tunable, Hook or a @parameters class",
                     parameter.name);
     return addArgument(parameter.name, type, parameter.loc);
   }
@@ -163,6 +165,10 @@ void emitKernels(Emitter &e, Evaluator &evaluator, const Scope &scope,
   for (const KernelDeclaration &kernel : declarations)
     KernelEmitter(e, evaluator, scope, binder.bind(kernel)).emit(kernel);
   image.constants = binder.asCompiled();
+  for (const KernelDeclaration &kernel : declarations)
+    for (const Parameter &parameter : kernel.parameters)
+      if (std::string name = parameter.name.str(); parameter.isTunable() && !given.contains(name))
+        image.row.constants[name] = image.constants[name];
 }
 
 } // namespace kiln::frontend

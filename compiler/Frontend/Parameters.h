@@ -16,8 +16,8 @@ struct Parameter : ast::Parameter {
   const RecordType *group = nullptr;
 
   bool isHook() const { return isName(annotation, "Hook"); }
-  /// Whether it is a `const` or a `Hook`.
-  bool isConstant() const { return isHook() || isName(annotation, "const"); }
+  bool isTunable() const { return isName(annotation, "tunable"); }
+  bool isConstant() const { return isHook() || isTunable() || isName(annotation, "const"); }
 };
 
 struct KernelDeclaration {

@@ -82,38 +82,11 @@ static void checkTickets(func::FuncOp kernel) {
                   "the loop over tickets cannot be inside a run-time branch or loop");
 }
 
-/// Whether only the last to arrive somewhere gets here.
-static bool followsArrival(Operation *op) {
-  for (Region *region = op->getParentRegion(); region; region = region->getParentRegion())
-    if (auto branch = dyn_cast<scf::IfOp>(region->getParentOp());
-        branch && region == &branch.getThenRegion() &&
-        branch.getCondition().getDefiningOp<tile::ArriveOp>())
-      return true;
-  return false;
-}
-
 static void checkStores(func::FuncOp kernel) {
-  DenseMap<Value, Location> reads;
-  for (tile::LoadOp load : collect<tile::LoadOp>(kernel.front()))
-    if (!followsArrival(load))
-      reads.try_emplace(load.getView(), load.getLoc());
-
-  auto check = [&](auto write, StringRef what) {
-    if (!write->template getParentOfType<tile::TicketsOp>())
-      throw Mistake(write.getLoc(), "{0} must be inside the loop over tickets", what);
-    if (auto read = reads.find(write.getView()); read != reads.end()) {
-      unsigned place = cast<BlockArgument>(read->first).getArgNumber();
-      throw Mistake(write.getLoc(),
-                    "a kernel may read '{0}' or write it, but not both, except that it may read "
-                    "under 'if arrive(...)'",
-                    kernel.getArgAttrOfType<StringAttr>(place, tile::kNameAttr).getValue())
-          .withNote(read->second, "it is read here");
-    }
-  };
-  for (tile::StoreOp store : collect<tile::StoreOp>(kernel.front()))
-    check(store, "a store");
-  for (tile::ArriveOp arrive : collect<tile::ArriveOp>(kernel.front()))
-    check(arrive, "'arrive'");
+  for (Operation *op : collect<Operation *>(kernel.front()))
+    if (isa<tile::StoreOp, tile::ArriveOp>(op) && !op->getParentOfType<tile::TicketsOp>())
+      throw Mistake(op->getLoc(), "{0} must be inside the loop over tickets",
+                    isa<tile::StoreOp>(op) ? "a store" : "'arrive'");
 }
 
 /// What may differ from one member of a crew to the next.

@@ -17,8 +17,7 @@ llvm::StringRef adviceOnChange(const Object &from, const Object &to);
 /// One side of the branch at `branch` must work within rows.
 void checkRowWise(mlir::Block &side, int64_t rows, mlir::Location branch);
 
-/// One loop over tickets holds every store, no view is both read and written, and `skip_unless`
-/// stands directly in a loop.
+/// One loop over tickets holds every store, and `skip_unless` stands directly in a loop.
 void checkKernel(mlir::func::FuncOp kernel);
 
 } // namespace kiln::frontend

@@ -24,6 +24,12 @@ bool holds(mlir::Operation *root) {
       .wasInterrupted();
 }
 
+/// Erases `op`, whose one result becomes `value`.
+inline void supplant(mlir::Operation *op, mlir::Value value) {
+  op->getResult(0).replaceAllUsesWith(value);
+  op->erase();
+}
+
 /// Users go first, so one sweep takes whole chains.
 inline void eraseDeadOps(mlir::Operation *root) {
   root->walk<mlir::WalkOrder::PostOrder, mlir::ReverseIterator>([](mlir::Operation *op) {

@@ -213,18 +213,24 @@ WalkResult checkFeasible(Operation *op) {
 struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
   void runOnOperation() override {
     func::FuncOp kernel = getOperation();
+    // A slot is full before any thread reads it. Other pinned tiles go by way of shared memory.
+    for (auto pin : collect<tile::PinOp>(kernel))
+      if (pin.getSource().getDefiningOp<ReadOp>())
+        supplant(pin, pin.getSource());
     Assigner(kernel).run();
+    for (auto pin : collect<tile::PinOp>(kernel)) {
+      ImplicitLocOpBuilder b(pin.getLoc(), pin);
+      supplant(pin, exchange(b, pin.getSource(), pin.getType()));
+    }
     for (auto transpose : collect<tile::TransposeOp>(kernel)) {
       ImplicitLocOpBuilder b(transpose.getLoc(), transpose);
-      transpose.replaceAllUsesWith(
-          exchange(b, transpose.getSource(), transpose.getType(), /*transposed=*/true));
-      transpose.erase();
+      supplant(transpose,
+               exchange(b, transpose.getSource(), transpose.getType(), /*transposed=*/true));
     }
     for (auto window : collect<tile::WindowOp>(kernel)) {
       ImplicitLocOpBuilder b(window.getLoc(), window);
-      window.replaceAllUsesWith(exchange(b, window.getSource(), window.getType(),
-                                         /*transposed=*/false, window.getOriginAttr()));
-      window.erase();
+      supplant(window, exchange(b, window.getSource(), window.getType(),
+                                /*transposed=*/false, window.getOriginAttr()));
     }
     if (kernel.walk(checkFeasible).wasInterrupted())
       signalPassFailure();

@@ -107,15 +107,20 @@ void bindScalar(ArgumentBlock &block, const char *name, const Parameter &paramet
   }
 }
 
-/// Tickets run in parallel, and loads run ahead of stores, so not even an element-wise kernel is
-/// sure to read an element before it is overwritten.
+/// Loads and stores pass one another, unless the compiler sees that they are of one view. So not
+/// even an element-wise kernel is sure to read an element before it is overwritten.
 void checkApart(std::span<const Parameter> parameters, std::span<const kiln_argument> arguments) {
   for (size_t to = 0; to < parameters.size(); ++to)
     for (size_t from = 0; parameters[to].written && from < parameters.size(); ++from)
-      if (parameters[from].read &&
-          Footprint(*arguments[to].tensor).overlaps(Footprint(*arguments[from].tensor)))
-        refuse("{}: the kernel writes it, so it must not overlap {}, which the kernel reads",
-               parameters[to].name, parameters[from].name);
+      if (parameters[from].read) {
+        const Footprint written(*arguments[to].tensor), read(*arguments[from].tensor);
+        if (from == to && written.overlapsItself())
+          refuse("{}: the kernel updates it, so its elements must not overlap",
+                 parameters[to].name);
+        if (from != to && written.overlaps(read))
+          refuse("{}: the kernel writes it, so it must not overlap {}, which the kernel reads",
+                 parameters[to].name, parameters[from].name);
+      }
 }
 
 } // namespace

@@ -167,9 +167,9 @@ LogicalResult ExtentOp::verify() {
   return success();
 }
 
-static LogicalResult verifyAccess(Operation *op, const Access &access, Value value) {
+LogicalResult kiln::tile::verifyPlace(Operation *op, const Access &access,
+                                      ArrayRef<int64_t> shape) {
   ViewType view = access.type();
-  ArrayRef<int64_t> shape = isTile(value) ? typeOf(value).getShape() : ArrayRef<int64_t>();
   auto riseWithinView = [&](ArrayRef<int32_t> axes) {
     return llvm::is_sorted(axes, std::less_equal()) &&
            llvm::all_of(axes, [&](unsigned axis) { return axis < view.getRank(); });
@@ -187,7 +187,14 @@ static LogicalResult verifyAccess(Operation *op, const Access &access, Value val
     return op->emitOpError("needs two bounds for each axis that has any");
   if (access.picks.size() != access.pickedAxes.size() || !llvm::all_of(access.picks, leadsTile))
     return op->emitOpError("needs a pick, shaped as the tile's leading axes, for each picked axis");
-  if (getElementTypeOrSelf(value) != view.getElementType())
+  return success();
+}
+
+LogicalResult kiln::tile::verifyAccess(Operation *op, const Access &access, Value value) {
+  if (failed(
+          verifyPlace(op, access, isTile(value) ? typeOf(value).getShape() : ArrayRef<int64_t>())))
+    return failure();
+  if (getElementTypeOrSelf(value) != access.type().getElementType())
     return op->emitOpError("needs the view's element type");
   return success();
 }

@@ -18,6 +18,9 @@ namespace kiln::tile {
 /// The argument attribute that holds a kernel parameter's name in the source.
 constexpr llvm::StringLiteral kNameAttr = "tile.name";
 
+/// On a view argument: the kernel loads from it, and then stores to it.
+constexpr llvm::StringLiteral kUpdatedAttr = "tile.updated";
+
 constexpr llvm::StringLiteral kCrewAttr = "tile.crew";
 
 /// How many members run each of a kernel's tickets.
@@ -69,6 +72,11 @@ struct Access {
   mlir::ValueRange bounds, picks;
   llvm::ArrayRef<int32_t> pickedAxes;
 };
+
+/// Whether `op`'s access suits a tile of this shape; and also its `value`'s element type.
+mlir::LogicalResult verifyPlace(mlir::Operation *op, const Access &access,
+                                llvm::ArrayRef<int64_t> shape);
+mlir::LogicalResult verifyAccess(mlir::Operation *op, const Access &access, mlir::Value value);
 
 /// One step of a reduction, on scalars or element by element.
 mlir::Value combine(mlir::OpBuilder &b, mlir::Location loc, Combiner combiner, mlir::Value lhs,

@@ -172,6 +172,17 @@ def Tile_LoadOp : Tile_Op<"load", [AttrSizedOperandSegments]> {
   let hasVerifier = 1;
 }
 
+def Tile_PinOp : Tile_Op<"pin", [SameOperandsAndResultShape, SameOperandsAndResultElementType]> {
+  let summary = "the same tile, whose load has ended in every thread before any later store starts";
+  let description = [{
+    Loads are otherwise moved, repeated and left in flight at will. So each from a view that the
+    kernel also stores to is used only through this.
+  }];
+  let arguments = (ins Tile_Tile:$source);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$source attr-dict `:` type($source) `->` type($result)";
+}
+
 def Tile_StoreOp : Tile_Op<"store", [AttrSizedOperandSegments]> {
   let summary = "writes a tile or a scalar; elements outside the view are dropped";
   let description = [{

@@ -85,7 +85,7 @@ public:
     Value from =
         arith::SelectOp::create(b, active, global(address), LLVM::AddressOfOp::create(b, zeros));
     auto loaded = LLVM::LoadOp::create(b, heldAs(type), from, pipe::bytesOf(type));
-    loaded.setInvariant(true); // No kernel writes a view that it reads.
+    loaded.setInvariant(true); // No kernel reads what it has written.
     return loaded;
   }
 

@@ -172,6 +172,8 @@ private:
 struct PlaceTiles : impl::PlaceTilesBase<PlaceTiles> {
   void runOnOperation() override {
     func::FuncOp function = getOperation();
+    for (auto pin : collect<tile::PinOp>(function)) // From here on, loads stay where they are.
+      supplant(pin, pin.getSource());
     eraseDeadOps(function);
 
     Fusion fusion(function);
