@@ -66,10 +66,12 @@ static llvm::Error tryToAssemble(Image &image, const Target &target, const std::
   return llvm::Error::success();
 }
 
-void assemblePtx(Image &image, const Target &target, const std::string &nvrtcPath) {
-  if (llvm::Error error = tryToAssemble(image, target, nvrtcPath))
+bool assemblePtx(Image &image, const Target &target, const std::string &nvrtcPath) {
+  const std::string cause = llvm::toString(tryToAssemble(image, target, nvrtcPath));
+  if (!cause.empty())
     image.warnings.push_back("the CUDA driver will assemble the PTX, because NVRTC failed: " +
-                             llvm::toString(std::move(error)));
+                             cause);
+  return !StringRef(cause).contains("Insufficient registers");
 }
 
 /// The one group of `pattern`, if `line` matches.

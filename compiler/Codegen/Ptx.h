@@ -11,7 +11,8 @@ BackEnd ptxBackEnd(const Target &target);
 
 /// Assembles the image's kernel.ptx with the NVRTC library at `nvrtcPath`, and makes kernel.cubin
 /// the loadable. If that fails the image gains a warning, and the driver is left to assemble.
-void assemblePtx(Image &image, const Target &target, const std::string &nvrtcPath);
+/// False if no assembler could succeed, since one instruction needs more registers than there are.
+bool assemblePtx(Image &image, const Target &target, const std::string &nvrtcPath);
 
 /// Notes what `ptxas -v` said: each kernel's registers and spills, and a warning for whatever
 /// makes a kernel slower than its schedule promises.

@@ -11,6 +11,7 @@
 #include "compiler/Frontend/Frontend.h"
 #include "compiler/Pipeline.h"
 #include "compiler/Schedule.h"
+#include "compiler/Support/Walks.h"
 #include "compiler/Targets/CPU/BackEnd.h"
 #include "compiler/Targets/CPU/Processor.h"
 #include "mlir/IR/AttrTypeSubElements.h"
@@ -58,12 +59,34 @@ std::string printWithLocations(ModuleOp module, const Request &request) {
   return text;
 }
 
+/// Products and loads are where large tiles start, so their sizes are the ones to change.
+std::string largestTiles(ModuleOp module, const Request &request) {
+  constexpr size_t kMostNamed = 3;
+  auto ops = collect<Operation *>(module);
+  const bool hasDots = holds<tile::DotOp>(module);
+  llvm::erase_if(ops, [&](Operation *op) {
+    return hasDots ? !isa<tile::DotOp>(op)
+                   : !isa<tile::LoadOp>(op) || !tile::isTile(op->getResult(0));
+  });
+  std::ranges::sort(ops, [](Operation *a, Operation *b) {
+    return tile::typeOf(a->getResult(0)).getNumElements() >
+           tile::typeOf(b->getResult(0)).getNumElements();
+  });
+  auto describe = [&](Operation *op) {
+    return llvm::formatv("{0:$[ x ]} at {1}",
+                         llvm::iterator_range(tile::typeOf(op->getResult(0)).getShape()),
+                         llvm::join(placesOf(op->getLoc(), request), " from "))
+        .str();
+  };
+  return llvm::join(llvm::map_to_vector(ArrayRef(ops).take_front(kMostNamed), describe), "; ");
+}
+
 /// One request on its way to an image.
 class Compilation {
 public:
   Compilation(const Request &request, const CompileOptions &options)
       : request(request), options(options), context(MLIRContext::Threading::DISABLED),
-        diagnostics(sources, &context) {
+        diagnostics(sources, &context, stream) {
     DialectRegistry registry;
     registerDialects(registry);
     context.appendDialectRegistry(registry);
@@ -71,7 +94,15 @@ public:
     context.printOpOnDiagnostic(false);
   }
 
-  std::optional<Image> run() {
+  Outcome run() && {
+    outcome.image = makeImage();
+    return std::move(outcome);
+  }
+
+private:
+  using Clock = std::chrono::steady_clock;
+
+  std::optional<Image> makeImage() {
     const Target *target = Target::named(request.target);
     if (!target) {
       emitError(UnknownLoc::get(&context))
@@ -91,13 +122,10 @@ public:
       emitForCpu();
     else if (target->architecture == Architecture::Cdna)
       emitForAmd(*target);
-    else
-      emitForNvidia(*target);
+    else if (failed(emitForNvidia(*target)))
+      return std::nullopt;
     return image;
   }
-
-private:
-  using Clock = std::chrono::steady_clock;
 
   LogicalResult readSource() {
     module = frontend::lower(request, sources, context, image);
@@ -130,6 +158,8 @@ private:
     FailureOr<Architecture> architecture = architectureFor(*module, target);
     if (failed(architecture))
       return failure();
+    outcome.wasScheduled = *architecture != Architecture::Cpu;
+    outcome.largestTiles = largestTiles(*module, request);
     DotLedger ledger(*module, request);
     PassManager pm(&context);
     buildPipeline(pm, *architecture);
@@ -160,14 +190,19 @@ private:
     endPhase("assembler");
   }
 
-  void emitForNvidia(const Target &target) {
+  LogicalResult emitForNvidia(const Target &target) {
     image.loadable = "kernel.ptx";
     image.files[image.loadable] =
         runBackEnd(ptxBackEnd(target), llvm::CodeGenFileType::AssemblyFile);
     if (options.nvrtcPath.empty() || isDone())
-      return;
-    assemblePtx(image, target, options.nvrtcPath);
+      return success();
+    if (!assemblePtx(image, target, options.nvrtcPath))
+      return emitError(UnknownLoc::get(&context))
+             << "one dot takes more registers than a thread has, with so many warpgroups; use "
+                "fewer, or make the largest tiles smaller: "
+             << outcome.largestTiles;
     endPhase("assembler");
+    return success();
   }
 
   std::string runBackEnd(BackEnd backEnd, llvm::CodeGenFileType type) {
@@ -210,6 +245,8 @@ private:
   Clock::time_point phaseStart = Clock::now();
   MLIRContext context;
   llvm::SourceMgr sources;
+  Outcome outcome;
+  llvm::raw_string_ostream stream{outcome.diagnostics};
   SourceMgrDiagnosticHandler diagnostics;
   OwningOpRef<ModuleOp> module;
   nlohmann::json schedule; ///< The keys that are yet to be applied.
@@ -218,7 +255,7 @@ private:
 
 } // namespace
 
-std::optional<Image> compile(const Request &request, const CompileOptions &options) {
+Outcome compile(const Request &request, const CompileOptions &options) {
   return Compilation(request, options).run();
 }
 

@@ -16,7 +16,13 @@ struct CompileOptions {
   bool printAfterPasses = false; ///< To stderr.
 };
 
-/// Gives nothing after a mistake in the request, which it has then explained on stderr.
-std::optional<Image> compile(const Request &request, const CompileOptions &options);
+struct Outcome {
+  std::optional<Image> image; ///< None after a mistake in the request.
+  std::string diagnostics;
+  bool wasScheduled = false; ///< If not, the mistake is one that no schedule could mend.
+  std::string largestTiles;  ///< Of those that registers hold, with their places.
+};
+
+Outcome compile(const Request &request, const CompileOptions &options);
 
 } // namespace kiln

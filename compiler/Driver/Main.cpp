@@ -10,7 +10,7 @@
 #include <CLI/CLI.hpp>
 
 #include "cache/Sources.h"
-#include "compiler/Driver/Compile.h"
+#include "compiler/Driver/Fit.h"
 #include "llvm/Support/Signals.h"
 
 namespace kiln {
@@ -103,7 +103,9 @@ ExitStatus run(CommandLine &commandLine) {
 
   const std::string wanted = "kernel." + commandLine.emit;
   commandLine.options.lastFile = wanted;
-  std::optional<Image> image = compile(request, commandLine.options);
+  const Outcome outcome = compileToFit(request, commandLine.options);
+  const std::optional<Image> &image = outcome.image;
+  std::cerr << outcome.diagnostics;
   if (!image)
     return kMistake;
   if (commandLine.file.empty())

@@ -9,7 +9,7 @@ import torch
 import kiln
 import kiln.language as kl
 from kiln.language import T, View, const, f32, load
-from support import ROOT
+from support import ROOT, whole
 
 SHAPE, GAIN = (64, 32), -2
 
@@ -111,3 +111,31 @@ def test_the_examples_need_no_schedule():
         assert {each["spill_bytes"] for each in manifest["kernels"]} == {0}
         assert manifest["warnings"] == []
         assert not [remark for remark in manifest["remarks"] if "load" in remark]
+
+
+@kiln.jit
+def product(a: View[kl.f16, 2], b: View[kl.f16, 2], c: View[kl.f16, 2], M: const, N: const):
+    for ticket in kl.tickets(kl.cdiv(a.shape[0], M)):
+        total = kl.zeros((M, N), f32)
+        for step in range(0, a.shape[1], 32):
+            total = kl.dot(load(a, (ticket * M, step), (M, 32)), load(b, (step, 0), (32, N)), total)
+        kl.store(c, (ticket * M, 0), total.to(kl.f16))
+
+
+def test_the_compiler_finds_a_schedule_that_fits(device):
+    wide = product.specialize(M=64, N=512)
+    assert wide.compile("sm_90a")["schedule"] == {"split_columns": True}
+    with pytest.raises(kiln.CompileError, match="up to 256, not 512"):
+        wide.specialize(schedule={}).compile("sm_90a")
+    a, b = (whole(*shape, device=device, dtype=torch.float16) for shape in [(100, 64), (64, 512)])
+    wide(a, b, c := a.new_empty(100, 512))
+    assert torch.equal(c, (a.float() @ b.float()).half())
+
+
+@pytest.mark.nvrtc
+def test_it_finds_one_that_does_not_spill_or_says_what_to_change():
+    tall = product.specialize(M=384, N=96)
+    assert tall.specialize(schedule={}).compile("sm_90a")["kernels"][0]["spill_bytes"] > 0
+    assert tall.compile("sm_90a")["warnings"] == []
+    advice = product.specialize(M=256, N=208).compile("sm_90a")["warnings"][-1]
+    assert re.search(r"make the largest tiles smaller: 256 x 208 at test_jit.tile:\d+$", advice)

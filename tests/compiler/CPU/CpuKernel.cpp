@@ -67,8 +67,9 @@ void CpuKernel::run(const std::string &source, const std::vector<Argument> &argu
                   .sources = {{"test", {"test.tile", source}}},
                   .constants = constants,
                   .target = "cpu"};
-  std::optional<Image> image = compile(request, {.processor = GetParam()});
-  ASSERT_TRUE(image);
+  const Outcome outcome = compile(request, {.processor = GetParam()});
+  const std::optional<Image> &image = outcome.image;
+  ASSERT_TRUE(image) << outcome.diagnostics;
   const Kernel &kernel = image->kernels.at(0);
 
   llvm::SmallString<128> path;
