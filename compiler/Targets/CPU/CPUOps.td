@@ -69,10 +69,11 @@ def CPU_DotOp : CPU_Op<"dot", [Pure,
     OptionalTypesMatchWith<"an accumulator of the result's type", "result", "acc", "$_self">]> {
   let summary = "a `tile.dot` as the processor multiplies: of f32, or of pairs along the depth";
   let arguments = (ins 2DTensorOf<[F32, I32]>:$lhs, 2DTensorOf<[F32, I32]>:$rhs,
-                       Optional<2DTensorOf<[F32]>>:$acc);
+                       Optional<2DTensorOf<[F32]>>:$acc, UnitAttr:$transposed);
   let results = (outs 2DTensorOf<[F32]>:$result);
   let assemblyFormat = [{
-    $lhs `,` $rhs (`,` $acc^)? attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
+    $lhs `,` $rhs (`transposed` $transposed^)? (`,` $acc^)? attr-dict
+    `:` type($lhs) `,` type($rhs) `->` type($result)
   }];
 }
 

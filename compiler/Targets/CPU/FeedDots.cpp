@@ -1,4 +1,5 @@
 #include "compiler/Support/Walks.h"
+#include "compiler/Targets/CPU/Matrices.h"
 #include "compiler/Targets/CPU/Passes.h"
 #include "compiler/Targets/CPU/Processor.h"
 
@@ -36,8 +37,11 @@ struct FeedDots : impl::FeedDotsBase<FeedDots> {
                      lhs.getDimSize(1) % (int64_t{2} * processor.lanes) == 0;
       Value left = feed(dot.getLhs(), 1, inPairs), right = feed(dot.getRhs(), 0, inPairs);
       ImplicitLocOpBuilder b(dot.getLoc(), dot);
-      dot->replaceAllUsesWith(DotOp::create(b, dot.getType(), left, right, dot.getAcc()));
-      dot.erase();
+      auto transpose = right.getDefiningOp<tile::TransposeOp>();
+      const bool byRows =
+          transpose && multipliesByRows(tile::typeOf(left), dot.getType(), processor);
+      supplant(dot, DotOp::create(b, dot.getType(), left, byRows ? transpose.getSource() : right,
+                                  dot.getAcc(), byRows));
     }
   }
 };

@@ -1,5 +1,7 @@
 #include "compiler/Targets/CPU/Matrices.h"
 
+#include <numeric>
+
 #include "compiler/Targets/CPU/Loops.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -14,6 +16,9 @@ static int64_t blockVectorsOf(const Processor &processor) { return processor.reg
 
 int64_t stepsOf(DotOp dot, const Processor &processor) {
   RankedTensorType result = dot.getType();
+  const int64_t lanes = processor.lanes;
+  if (dot.getTransposed())
+    return result.getNumElements() / lanes * (widthOf(dot.getLhs().getType()) / lanes);
   return llvm::divideCeilSigned(widthOf(result), blockVectorsOf(processor) * processor.lanes) *
          llvm::divideCeilSigned(heightOf(result), kBlockRows) * widthOf(dot.getLhs().getType());
 }
@@ -78,6 +83,71 @@ void emitDot(ImplicitLocOpBuilder &b, const Processor &processor, const Buffer &
   forEachBlock(b, result.width(), blockVectors * lanes, [&](Term left, int64_t columns) {
     forEachBlock(b, result.height(), kBlockRows, [&](Term top, int64_t rows) {
       emitBlock(top, rows, left, llvm::divideCeilSigned(columns, lanes));
+    });
+  });
+}
+
+bool multipliesByRows(RankedTensorType lhs, RankedTensorType result, const Processor &processor) {
+  constexpr int64_t kMostRows = 8;
+  const int64_t lanes = processor.lanes;
+  // For each vector of the result, summing lanes takes about half the steps of one square's turn.
+  return widthOf(lhs) % lanes == 0 && widthOf(result) % lanes == 0 &&
+         heightOf(lhs) <= std::min(kMostRows, 2 * widthOf(lhs) / lanes);
+}
+
+/// Lane n of the result is the sum of the lanes of `vectors[n]`. Each round adds neighbours, and
+/// packs the sums of two vectors into one.
+static Value sumLanes(ImplicitLocOpBuilder &b, Values vectors) {
+  SmallVector<int64_t> evens, odds;
+  for (int64_t lane : llvm::seq(std::ssize(vectors)))
+    evens.push_back(2 * lane), odds.push_back(2 * lane + 1);
+  for (size_t next = 0; next + 1 < vectors.size(); next += 2) {
+    Term first(b, vector::ShuffleOp::create(b, vectors[next], vectors[next + 1], evens));
+    Value second = vector::ShuffleOp::create(b, vectors[next], vectors[next + 1], odds);
+    vectors.push_back(first + second);
+  }
+  return vectors.back();
+}
+
+// Each element of a block has a whole register, which sums along the depth. A block has as many
+// elements as a register has lanes, so that their totals end up side by side.
+void emitDotByRows(ImplicitLocOpBuilder &b, const Processor &processor, const Buffer &lhs,
+                   const Buffer &rhs, const std::optional<Buffer> &addend, const Buffer &result,
+                   function_ref<void(Term step)> beside) {
+  const int64_t lanes = processor.lanes, rows = std::gcd(result.height(), int64_t{4}),
+                columns = lanes / rows;
+  auto emitBlock = [&](Term top, Term left) {
+    Values sums(lanes, constant(b, VectorType::get(lanes, b.getF32Type()), 0));
+    sums = accumulate(b, lhs.width(), lanes, sums, [&](Term depth, ValueRange partial) {
+      if (beside) {
+        Term block = left / columns * (result.height() / rows) + top / rows;
+        beside((block * lhs.width() + depth) / lanes);
+      }
+      Values across, next;
+      for (int64_t column : llvm::seq(columns))
+        across.push_back(rhs.loadVector(left + column, depth));
+      for (int64_t row : llvm::seq(rows)) {
+        Value factor = lhs.loadVector(top + row, depth);
+        for (Value vector : across)
+          next.push_back(multiplyAdd(b, factor, vector, partial[next.size()]));
+      }
+      return next;
+    });
+    Value totals = sumLanes(b, sums);
+    for (int64_t row : llvm::seq(rows)) {
+      auto own = llvm::to_vector(llvm::seq(row * columns, (row + 1) * columns));
+      result.store({b, vector::ShuffleOp::create(b, totals, totals, own)}, top + row, left);
+    }
+  };
+
+  forEach(b, result.width(), columns, [&](Term left) {
+    forEach(b, result.height(), rows, [&](Term top) { emitBlock(top, left); });
+  });
+  if (!addend)
+    return;
+  forEach(b, result.height(), 1, [&](Term row) {
+    forEach(b, result.width(), lanes, [&](Term column) {
+      result.store(result.loadVector(row, column) + addend->loadVector(row, column), row, column);
     });
   });
 }

@@ -1,4 +1,4 @@
-// The two operations that work on whole blocks of registers rather than on one vector at a time.
+// The operations that work on whole blocks of registers rather than on one vector at a time.
 #pragma once
 
 #include <optional>
@@ -14,7 +14,17 @@ void emitDot(mlir::ImplicitLocOpBuilder &b, const Processor &processor, const Bu
              const Buffer &rhs, const std::optional<Buffer> &addend, const Buffer &result,
              llvm::function_ref<void(Term step)> beside);
 
-/// How many times the innermost loop of that runs. `beside`, if given, adds to each of those steps.
+/// Whether a dot has so few rows that `emitDotByRows` beats transposing its right operand.
+bool multipliesByRows(mlir::RankedTensorType lhs, mlir::RankedTensorType result,
+                      const Processor &processor);
+
+/// `result = lhs @ rhs.T + addend`
+void emitDotByRows(mlir::ImplicitLocOpBuilder &b, const Processor &processor, const Buffer &lhs,
+                   const Buffer &rhs, const std::optional<Buffer> &addend, const Buffer &result,
+                   llvm::function_ref<void(Term step)> beside);
+
+/// How many times the innermost loop of either runs. `beside`, if given, adds to each of those
+/// steps.
 int64_t stepsOf(DotOp dot, const Processor &processor);
 
 void emitTranspose(mlir::ImplicitLocOpBuilder &b, int lanes, const Buffer &source,

@@ -216,8 +216,9 @@ private:
       for (int64_t line : llvm::seq(share))
         prefetchLine(prefetch, (step * share + line).apply<arith::MinSIOp>(lines - 1));
     };
-    emitDot(b, processor, bufferOf(dot.getLhs(), lanes), bufferOf(dot.getRhs(), lanes), addend,
-            result, prefetch ? function_ref<void(Term)>(weave) : nullptr);
+    (dot.getTransposed() ? emitDotByRows : emitDot)(
+        b, processor, bufferOf(dot.getLhs(), lanes), bufferOf(dot.getRhs(), lanes), addend, result,
+        prefetch ? function_ref<void(Term)>(weave) : nullptr);
   }
 
   void lower(tile::LoadOp scalar) {
