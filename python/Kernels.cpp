@@ -21,12 +21,9 @@ kiln_source toSource(const Source &source) {
 
 class Kernel {
 public:
-  Kernel(const Source &source, const std::optional<std::string> &name, int32_t device)
-      : device(toDevice(device)), kernel(planning([&] {
-          const kiln_source file = toSource(source);
-          return create(kiln_kernel_destroy, kiln_kernel_load, &file, orNull(name),
-                        toDevice(device));
-        })) {}
+  Kernel(Source source, std::optional<std::string> name, int32_t device)
+      : source(std::move(source)), name(std::move(name)), device(toDevice(device)), kernel(load()) {
+  }
 
   /// The name of each parameter, its rank, and whether the kernel writes to it.
   std::vector<std::tuple<std::string, int32_t, bool>> parameters() const {
@@ -37,17 +34,29 @@ public:
   }
 
   /// `given` has them in that order.
-  void launch(const nb::dict &given) const {
+  void launch(const nb::dict &given) {
+    if (loadedAt != trials)
+      kernel = load(), loadedAt = trials;
+    const std::shared_ptr held = kernel; // Another thread may load it anew during the launch.
     Call call(given);
     std::vector<kiln_argument> arguments;
     call.forEach([&](const Argument &argument) { arguments.push_back(call.inC(argument)); });
-    Launch(device, kiln_kernel_workspace_bytes(kernel.get()))
-        .run(kiln_kernel_launch, kernel.get(), arguments.data(), arguments.size());
+    Launch(device, kiln_kernel_workspace_bytes(held.get()))
+        .run(kiln_kernel_launch, held.get(), arguments.data(), arguments.size());
   }
 
 private:
+  Owned<kiln_kernel> load() const {
+    const kiln_source file = toSource(source);
+    return planning(
+        [&] { return create(kiln_kernel_destroy, kiln_kernel_load, &file, orNull(name), device); });
+  }
+
+  Source source;
+  std::optional<std::string> name;
   kiln_device device;
-  Owned<kiln_kernel> kernel;
+  uint64_t loadedAt = trials;
+  std::shared_ptr<kiln_kernel> kernel;
 };
 
 std::string compile(const Source &source, const char *target) {

@@ -2,6 +2,8 @@
 
 #include "python/Native.h"
 
+#include <dlfcn.h>
+
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
@@ -26,7 +28,7 @@ std::string tune(const nb::callable &trial, int32_t rounds, int32_t jobs) {
   options.trial = [](void *user, double *seconds) {
     Context &self = *static_cast<Context *>(user);
     const nb::gil_scoped_acquire acquire;
-    ++forgettings;
+    ++forgettings, ++trials;
     try {
       const auto result = nb::cast<std::optional<double>>(self.run());
       *seconds = result.value_or(0);
@@ -41,7 +43,7 @@ std::string tune(const nb::callable &trial, int32_t rounds, int32_t jobs) {
     const nb::gil_scoped_release release;
     return kiln_tune(&options, &report);
   }();
-  ++forgettings;
+  ++forgettings, ++trials;
   if (context.raised)
     std::rethrow_exception(context.raised);
   check(status);
@@ -50,6 +52,17 @@ std::string tune(const nb::callable &trial, int32_t rounds, int32_t jobs) {
 
 void configure(const char *setting, const std::optional<std::string> &value) {
   check(kiln_configure(setting, orNull(value)));
+}
+
+/// PyTorch's threads spin for a while after each of its operators, on the cores that Kiln's would
+/// need. Every OpenMP runtime has this entry.
+void borrowOpenMp() {
+  using Parallel = void(void (*job)(void *), void *argument, unsigned threads, unsigned flags);
+  const auto team = [](void (*job)(void *), void *argument, void *parallel) {
+    reinterpret_cast<Parallel *>(parallel)(job, argument, /*threads=*/0, /*flags=*/0);
+  };
+  if (void *parallel = dlsym(RTLD_DEFAULT, "GOMP_parallel"))
+    kiln_set_cpu_team(team, parallel);
 }
 
 void translate(const std::exception_ptr &thrown, void *) {
@@ -90,6 +103,7 @@ NB_MODULE(_native, module) {
   module.def("cache_prune", prune, "max_size"_a.none(), WithoutGil());
   module.def("forget", [] { kiln_forget_kernels(), ++forgettings; });
   module.def("before_compiling", [](nb::callable hook) { beforeCompiling = hook.release(); });
+  module.def("borrow_openmp", borrowOpenMp);
   module.def("use_hip", [] { gpuType = KILN_DEVICE_HIP; });
 
   defineTensors(module);

@@ -16,6 +16,8 @@ inline nb::handle beforeCompiling;
 
 /// Counts the times that the plans which `remembered` keeps were outdated.
 inline uint64_t forgettings = 0;
+/// Counts only the times that tuning did so. Nothing else makes a loaded file be read again.
+inline uint64_t trials = 0;
 
 /// Raises what an earlier run has found on the device.
 inline void checkEarlierCalls(kiln_device device) {

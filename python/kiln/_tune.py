@@ -9,7 +9,7 @@ from kiln._nvrtc import configure_nvrtc
 
 
 def tune(trial: Callable[[], float], *, rounds: int = 4, jobs: int = 0) -> list[dict[str, Any]]:
-    """Tunes the attention kernels that `trial` calls, and saves what wins for later calls.
+    """Tunes the kernels that `trial` calls, yours too, and saves what wins for later calls.
 
     `trial` runs once for each candidate. It raises AssertionError if a result is wrong, and else
     returns its time in seconds. `jobs` compiles run at a time; zero means one for each core.

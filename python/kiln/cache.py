@@ -64,7 +64,7 @@ def entry_for(
     def describe(call: Given) -> None:
         reports.append(_native.describe_kernel(call))
 
-    given = arguments_of(q, k, v, options | {"dropout_seed": 0}, may_draw=False)
+    given = arguments_of(q, k, v, options | {"dropout_seed": 0})
     forward(given, describe, return_lse, return_stats)
     entry: Entry = json.loads(reports[0])
     return entry

@@ -76,8 +76,8 @@ const char *kiln_origin_name(kiln_origin origin) {
 
 kiln_status kiln_compile(const kiln_source *source, const char *target, kiln_image **image) {
   return create(image, "image", [&] {
-    return new kiln_image(
-        obtainSource(sized(source, "source"), targetNamed(nonNull(target, "target"), "target")));
+    return new kiln_image(obtainImage(
+        requestFor(sized(source, "source"), targetNamed(nonNull(target, "target"), "target"))));
   });
 }
 

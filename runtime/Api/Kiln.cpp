@@ -2,11 +2,14 @@
 #include "runtime/Api/Boundary.h"
 #include "runtime/Api/Info.h"
 #include "runtime/Api/Source.h"
+#include "runtime/Devices/CPU/ThreadPool.h"
 #include "runtime/Devices/Launcher.h"
 #include "runtime/Images/Compiler.h"
 #include "runtime/Images/DiskCache.h"
 #include "runtime/Support/Log.h"
+#include "runtime/Support/PerProcess.h"
 #include "runtime/Support/Settings.h"
+#include "runtime/Tuning/Override.h"
 #include "runtime/Tuning/Search.h"
 
 struct kiln_kernel : kiln::Launcher {
@@ -26,7 +29,9 @@ kiln_status kiln_tune(const kiln_tune_options *options, char **json) {
 kiln_status kiln_kernel_load(const kiln_source *source, const char *name, kiln_device device,
                              kiln_kernel **kernel) {
   return create(kernel, "kernel", [&] {
-    return new kiln_kernel(obtainSource(sized(source, "source"), targetOf(device)),
+    const Request request = requestFor(sized(source, "source"), targetOf(device));
+    return new kiln_kernel(request.schedule ? obtainImage(request)
+                                            : tuning::obtainTuned(request, device),
                            name ? std::optional<std::string_view>(name) : std::nullopt, device);
   });
 }
@@ -74,6 +79,10 @@ double kiln_compile_milliseconds() { return compileMilliseconds(); }
 bool kiln_freeze_planning(bool frozen) { return freeze(frozen); }
 
 void kiln_set_logger(kiln_logger *logger, void *user) { setLogger(logger, user); }
+
+void kiln_set_cpu_team(kiln_cpu_team *team, void *user) {
+  perProcess<ThreadPool>().borrow(team, user);
+}
 
 kiln_status kiln_info(char **json) {
   return create(json, "json", [] { return newString(describeInstallation()); });

@@ -1,4 +1,4 @@
-// From a user's .tile file to its image.
+// From a user's .tile file to the request for its image.
 #pragma once
 
 #include "runtime/Api/Boundary.h"
@@ -8,7 +8,7 @@
 
 namespace kiln {
 
-inline kiln_image obtainSource(const kiln_source &source, Target target) {
+inline Request requestFor(const kiln_source &source, Target target) {
   Variant variant{.target = std::string(target.name)};
   if (source.constants)
     variant.constants = parseObject(source.constants, "constants");
@@ -17,7 +17,7 @@ inline kiln_image obtainSource(const kiln_source &source, Target target) {
   const std::filesystem::path file = nonNull(source.path, "path");
   if (source.text)
     variant.sources[file.stem()] = source.text;
-  return obtainImage(requestForFile(file, variant, kernelLibrary()));
+  return requestForFile(file, variant, kernelLibrary());
 }
 
 } // namespace kiln

@@ -1,5 +1,7 @@
 #include "runtime/Tuning/Choice.h"
 
+#include <utility>
+
 #include "cache/Files.h"
 #include "cache/Key.h"
 #include "runtime/Support/Error.h"
@@ -13,8 +15,8 @@ using Json = nlohmann::json;
 constexpr int kFormat = 1;
 
 Request Choice::appliedTo(Request request) const {
-  request.constants.update(constants);
-  request.constants.update(request.variant.at("constants"));
+  const Json given = std::exchange(request.constants, constants);
+  request.constants.update(given);
   request.schedule.emplace(schedule);
   return request;
 }
@@ -53,6 +55,7 @@ fs::path Choices::save(const Request &request, const std::optional<Choice> &choi
   }
   Json saved = *choice;
   saved.update({{"format", kFormat}, {"target", request.target}, {"variant", request.variant}});
+  saved["request"] = Key(choice->appliedTo(request), {}).requestName();
   fs::create_directories(folder);
   replaceFile(path, toText(saved, 2) + '\n');
   return path;

@@ -6,7 +6,7 @@
 
 namespace kiln::tuning {
 
-/// `request` is the table's, for a module of the library.
+/// `request` is the table's.
 kiln_image obtainTuned(const Request &request, kiln_device device);
 
 /// While one lives, planning on every thread ignores the saved choices and takes those set here.

@@ -48,7 +48,18 @@ std::optional<double> runTrial(const kiln_tune_options &options, const std::stri
   return seconds;
 }
 
-/// Of one kernel.
+/// The costs of a file's kernels, each at its highest.
+Kernel worstOf(const Image &image) {
+  Kernel worst;
+  for (const Kernel &kernel : image.kernels) {
+    worst.sharedBytes = std::max(worst.sharedBytes, kernel.sharedBytes);
+    worst.spillBytes = std::max(worst.spillBytes, kernel.spillBytes);
+    worst.serializedMma |= kernel.serializedMma;
+  }
+  return worst;
+}
+
+/// Of one file.
 class Search {
 public:
   Search(const Request &request, const kiln_tune_options &options, Override &override)
@@ -57,7 +68,10 @@ public:
     holder.choice = table;
   }
 
-  bool isWorthwhile() const { return !holder.image.dots.empty(); }
+  /// The tables of Kiln's helpers suit any shape, but a user's constants are there to be tuned.
+  bool isWorthwhile() const {
+    return !holder.image.dots.empty() || (request.variant.is_null() && !table.constants.empty());
+  }
 
   Json run() {
     tried.push_back(holder.choice);
@@ -66,7 +80,8 @@ public:
       ;
     override.set(request, unlessTheTables(holder.choice));
     const std::string file = Choices(tuningFolder()).save(request, unlessTheTables(holder.choice));
-    return {{"variant", request.variant},
+    return {{"module", request.module},
+            {"variant", request.variant},
             {"target", request.target},
             {"table", table},
             {"choice", holder.choice},
@@ -150,7 +165,7 @@ private:
 
   /// Rejects what need not run.
   void screen(Candidate &candidate) {
-    const Kernel &kernel = candidate.image.kernels.front(), &held = holder.image.kernels.front();
+    const Kernel kernel = worstOf(candidate.image), held = worstOf(holder.image);
     if (!codes.insert(codeOf(candidate)).second)
       candidate.rejection = "its code is an earlier candidate's";
     else if (candidate.image.loadable != holder.image.loadable)
@@ -249,7 +264,8 @@ Json tune(const kiln_tune_options &given) {
     if (Search search(request, options, override); search.isWorthwhile())
       report.push_back(search.run());
   if (report.empty())
-    refuse("trial: it plans no attention, or only the batch-invariant kind, which is never tuned");
+    refuse("trial: it plans no kernel that has a dot or a tunable constant, or only those that are "
+           "batch-invariant or were given a schedule, which are never tuned");
   return report;
 }
 

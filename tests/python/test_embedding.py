@@ -151,7 +151,8 @@ def test_beside_another_llvm(order, tmp_path):
         from triton._C.libtriton import llvm
 
         llvm.init_targets()
-        kiln._native.compile(({str(ROOT / "examples" / "matmul.tile")!r}, "{{}}", None), "sm_90a")
+        source = {str(ROOT / "examples" / "matmul.tile")!r}, "{{}}", None, None
+        kiln._native.compile(source, "sm_90a")
         assert kiln.compile_count() == 1
         llvm.context()
     """

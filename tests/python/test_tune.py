@@ -6,10 +6,11 @@ import pytest
 import torch
 
 import kiln
+import kiln.language as kl
 from benchmarks import tune
 from benchmarks.workloads import WORKLOADS, Attention
 from oracle import assert_accurate
-from support import draw, run_script
+from support import draw, run_python, run_script
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +44,30 @@ def test_a_choice_serves_this_process_and_the_next(device, choices, tmp_path):
     compiled = json.loads(manifest.read_text())["key"]
     assert compiled["constants"].items() >= report["choice"]["constants"].items()
     assert [str(file) for file in choices.iterdir()] == [report["file"]]
+
+
+@kiln.jit
+def tell(out: kl.View[kl.i32, 1], BLOCK: kl.tunable = 64, FIXED: kl.const = 16):
+    for _ in kl.tickets(1):
+        kl.store(out, 0, kl.full(16, BLOCK * 100 + FIXED, kl.i32))
+
+
+def told(kernel):
+    kernel(out := torch.empty(1, dtype=torch.int32))
+    return divmod(out.item(), 100)
+
+
+def test_a_users_kernel_and_its_bundle(tmp_path):
+    (report,) = kiln.tune(lambda: 1 + abs(told(tell)[0] - 160), rounds=2)
+    assert (report["module"], report["choice"]["constants"]) == ("test_tune", {"BLOCK": 160})
+    assert told(tell) == (160, 16)
+    assert told(tell.specialize(BLOCK=32)) == (32, 16)
+    assert told(tell.specialize(schedule={})) == (64, 16)
+
+    script = "from test_tune import tell, told; assert told(tell) == (160, 16)"
+    run_script(script, KILN_CACHE_DIR=tmp_path / "cache")
+    run_python("-m", "kiln", "warm", tmp_path / "cache", "--target=cpu", "--out", tmp_path / "b")
+    run_script(script, KILN_BUNDLE=tmp_path / "b", KILN_TUNING_DIR=tmp_path / "none")
 
 
 @pytest.mark.parametrize(("error", "calls"), [(AssertionError, 1), (KeyboardInterrupt, 2)])

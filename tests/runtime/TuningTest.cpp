@@ -88,7 +88,7 @@ TEST_F(Tuning, BatchInvariantPlansKeepTheTable) {
   EXPECT_EQ(blockOfAPlan(), 64);
   options.splits = KILN_SPLITS_INVARIANT;
   EXPECT_EQ(blockOfAPlan(), 32);
-  EXPECT_THAT([&] { choose(64); }, refuses("trial: it plans no attention, or only the batch"));
+  EXPECT_THAT([&] { choose(64); }, refuses("trial: it plans no kernel that has a dot"));
 }
 
 TEST_F(Tuning, ABundleTakesItsChoicesAlong) {

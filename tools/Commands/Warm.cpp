@@ -121,6 +121,23 @@ void copyEntry(Json &entries, const fs::path &entry, const fs::path &bundle) {
   entries.push_back({{"origin", "copied"}, {"path", copy}});
 }
 
+/// A user's kernel that was tuned is found by way of its saved choice.
+void copyChoices(const std::set<fs::path> &copies, const fs::path &bundle) {
+  const Json folder = Json::parse(info())["tuning"];
+  std::error_code absent;
+  for (const fs::path &file :
+       fs::directory_iterator(folder.is_null() ? "" : plain(folder), absent)) {
+    const Json choice = Json::parse(std::ifstream(file), nullptr, /*allow_exceptions=*/false);
+    const auto isChosen = [&](const fs::path &entry) {
+      return entry.filename().string().starts_with(plain(choice["request"]));
+    };
+    if (choice.contains("request") && std::ranges::any_of(copies, isChosen)) {
+      fs::create_directories(bundle / "tuning");
+      fs::copy(file, bundle / "tuning", fs::copy_options::overwrite_existing);
+    }
+  }
+}
+
 } // namespace
 
 void warm(const WarmOptions &options, bool json) {
@@ -143,9 +160,11 @@ void warm(const WarmOptions &options, bool json) {
   Json entries = Json::array();
   for (const auto &[target, variants] : work.variants)
     compileAll(entries, variants, target, options);
-  for (const auto &[target, copies] : work.copies)
+  for (const auto &[target, copies] : work.copies) {
     for (const fs::path &entry : copies)
       copyEntry(entries, entry, options.bundle);
+    copyChoices(copies, options.bundle);
+  }
   if (json)
     return printJson({{"bundle", options.bundle}, {"entries", entries}});
   printRow("bundle", "{}", options.bundle);

@@ -10,6 +10,7 @@ from torch.compiler import is_dynamo_compiling
 
 from kiln import _native
 
+_native.borrow_openmp()
 if torch.version.hip:
     _native.use_hip()
 

@@ -2,6 +2,8 @@
 
 #include <sched.h>
 
+#include <atomic>
+
 namespace kiln {
 
 int ThreadPool::availableThreads() {
@@ -21,6 +23,11 @@ ThreadPool::~ThreadPool() {
     worker.join();
 }
 
+void ThreadPool::borrow(kiln_cpu_team *lent, void *user) {
+  const std::scoped_lock myTurn(turn);
+  team = lent, teamUser = user;
+}
+
 void ThreadPool::reserve(size_t scratchBytes) {
   const std::scoped_lock myTurn(turn);
   prepare(scratchBytes);
@@ -30,13 +37,15 @@ void ThreadPool::prepare(size_t scratchBytes) {
   for (std::vector<CacheLine> &lines : scratch)
     if (lines.size() * sizeof(CacheLine) < scratchBytes)
       lines.resize(scratchBytes / sizeof(CacheLine) + 1);
-  while (workers.size() + 1 < scratch.size())
+  while (!team && workers.size() + 1 < scratch.size())
     workers.emplace_back(&ThreadPool::serve, this, workers.size() + 1);
 }
 
 void ThreadPool::run(Body body, const void *arguments, size_t scratchBytes) {
   const std::scoped_lock myTurn(turn);
   prepare(scratchBytes);
+  if (team)
+    return runOnTeam(body, arguments);
 
   std::unique_lock lock(mutex);
   openBody = body;
@@ -50,6 +59,15 @@ void ThreadPool::run(Body body, const void *arguments, size_t scratchBytes) {
   lock.lock();
   openBody = nullptr;
   drained.wait(lock, [&] { return joined == 0; });
+}
+
+void ThreadPool::runOnTeam(Body body, const void *arguments) {
+  std::atomic<size_t> next = 0;
+  auto job = [&] {
+    if (const size_t thread = next++; thread < scratch.size())
+      body(arguments, scratch[thread].data());
+  };
+  team([](void *closure) { (*static_cast<decltype(job) *>(closure))(); }, &job, teamUser);
 }
 
 void ThreadPool::serve(size_t thread) {

@@ -7,6 +7,8 @@
 #include <thread>
 #include <vector>
 
+#include <kiln/kiln.h>
+
 namespace kiln {
 
 /// Runs persistent kernels. A kernel shares out its own work by tickets, so the pool only has to
@@ -22,6 +24,9 @@ public:
   explicit ThreadPool(int threads = availableThreads()) : scratch(threads) {}
   ~ThreadPool();
 
+  /// Later runs take the threads of `lent`, or if that is null the pool's own.
+  void borrow(kiln_cpu_team *lent, void *user);
+
   /// After this, a run that needs no more scratch allocates nothing.
   void reserve(size_t scratchBytes);
 
@@ -34,9 +39,12 @@ private:
   };
 
   void prepare(size_t scratchBytes);
+  void runOnTeam(Body body, const void *arguments);
   void serve(size_t thread);
 
-  std::mutex turn; ///< Held for a whole run; guards `scratch` and `workers`.
+  std::mutex turn; ///< Held for a whole run; guards the next four.
+  kiln_cpu_team *team = nullptr;
+  void *teamUser = nullptr;
   std::vector<std::vector<CacheLine>> scratch;
   std::vector<std::thread> workers;
 

@@ -89,6 +89,14 @@ typedef void kiln_logger(kiln_log_level level, const char *message, void *user);
 /// previous logger is no longer called.
 KILN_API void kiln_set_logger(kiln_logger *logger, void *user);
 
+/// Calls `job(argument)` on one or more threads at once, and returns when all those calls have.
+typedef void kiln_cpu_team(void (*job)(void *), void *argument, void *user);
+
+/// Has runs on the CPU take the threads of `team`, or with NULL Kiln's own. A program that has a
+/// pool should lend it, since threads that spin in one pool delay those of another. The child of a
+/// fork has Kiln's own again.
+KILN_API void kiln_set_cpu_team(kiln_cpu_team *team, void *user);
+
 /// A JSON object: version, compiler, NVRTC, cache folder, settings and devices. Loads the CUDA
 /// driver, if there is one.
 KILN_API kiln_status kiln_info(char **json);

@@ -15,8 +15,8 @@ typedef enum kiln_verdict {
   KILN_VERDICT_STOP = 2,  ///< kiln_tune fails, and saves no more.
 } kiln_verdict;
 
-/// Makes its plans anew, runs them, and checks the results against a reference. If they are right,
-/// it then times the plans and sets `*seconds`.
+/// Makes its plans or loads its kernels anew, runs them, and checks the results against a
+/// reference. If they are right, it then times the runs and sets `*seconds`.
 typedef kiln_verdict kiln_trial(void *user, double *seconds);
 
 typedef struct kiln_tune_options {
@@ -27,7 +27,7 @@ typedef struct kiln_tune_options {
   int32_t jobs;   ///< Compiles at a time. Zero means one for each core.
 } kiln_tune_options;
 
-/// Tunes each kernel with dots that the trial plans, calling it once for each candidate, on this
+/// Tunes the kernels that the trial plans or loads, calling it once for each candidate, on this
 /// thread. What wins is saved in KILN_TUNING_DIR, and later plans take it. Gives a JSON report.
 ///
 /// Meanwhile any thread's planning counts as the trial's, and may get a candidate that is not yet
