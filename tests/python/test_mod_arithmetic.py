@@ -213,7 +213,9 @@ def test_the_usual_mods_keep_to_32_bits():
 def test_new_lengths_and_numbers_compile_only_once_more_for_64_bits(device):
     def attend(keys, n):
         inputs = draw(device, 3, keys, batch=1, heads=(1, 1))
-        kiln.attention(*inputs, causal=True, mask_mod=lambda b, h, q, kv: kv * n + q > n)
+        kiln.attention(
+            *inputs, causal=True, split=False, mask_mod=lambda b, h, q, kv: kv * n + q > n
+        )
         return kiln.compile_count()
 
     first = attend(5, 0)
@@ -247,7 +249,7 @@ def test_under_torch_compile_each_operator_means_the_same():
 
     def formula(x, n):
         reflected = 1 - x + 2 / (n + 1) + 2**x + 9 // (n + 1) + 9 % (n + 1) + (1 << n) + (6 & n)
-        chosen = torch.where(~(n > 3) | (n == 7), -x, abs(x)).to(x.dtype).where(n != 2, n.float())
+        chosen = torch.where(~(n > 3) | (n == 7), -x, x.abs()).to(x.dtype).where(n != 2, n.float())
         chosen /= 3
         return reflected + chosen + table[n % 3][1] * table[1, n // 3] + in_place(x, n)
 
@@ -257,6 +259,14 @@ def test_under_torch_compile_each_operator_means_the_same():
     assert_same_bits(compiled(formula, x), scores_of(formula, x))
     with pytest.raises(kiln.TraceError, match=r"use torch\.where"):
         torch.compile(scores_of, backend="eager")(lambda x, n: x if n > 0 else -x, x)
+
+
+def test_a_step_that_torch_compile_hides_is_not_lost():
+    """PyTorch 2.16 shows no mode the builtin `abs`, so there this runs eagerly."""
+    x = torch.arange(-4, 5) * 0.75
+    torch.compiler.reset()
+    found = torch.compile(scores_of, backend="eager")(lambda x, n: abs(x) * 2 + abs(n - 4), x)
+    assert found.tolist() == pytest.approx([10, 7.5, 5, 2.5, 0, 2.5, 5, 7.5, 10])
 
 
 def test_an_exported_mod_may_read_a_dynamic_length():

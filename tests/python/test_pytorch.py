@@ -103,9 +103,8 @@ def test_compiled_dropout_has_the_eager_gradients(device):
 def test_mistakes_are_named(compiled):
     attend = torch.compile(kiln.attention, backend="aot_eager") if compiled else kiln.attention
     q, k, v = draw("cpu", 20, 20)
-    for name, tensor in ("alibi_slopes", torch.ones(4)), ("qv", q):
-        with pytest.raises(ValueError, match=f"{name} requires gradients, and gets none"):
-            attend(q, k, v, **{name: tensor.clone().requires_grad_()}).sum().backward()
+    with pytest.raises(ValueError, match="alibi_slopes requires gradients, and gets none"):
+        attend(q, k, v, alibi_slopes=torch.ones(4, requires_grad=True)).sum().backward()
     for out in q.float(), torch.cat([q, q]):
         with pytest.raises(ValueError, match=r"^out"):
             attend(q, k, v, out=out)

@@ -19,9 +19,9 @@ _PASSED_ON = KEYWORDS - _OF_MODS - {"kv_layout", "dropout", "dropout_seed"}
 
 
 def arguments_of(
-    q: Tensor, k: Tensor, v: Tensor, options: Mapping[str, Any], may_draw: bool
+    q: Tensor, k: Tensor, v: Tensor, options: Mapping[str, Any], is_backward: bool = False
 ) -> Given:
-    """In k and v, tokens then come before heads. Without `may_draw`, dropout needs its seed."""
+    """In k and v, tokens then come before heads. In a backward pass, dropout needs its seed."""
     is_usual = not is_dynamo_compiling() and type(q) is type(v) is Tensor
     if is_usual and _PASSED_ON.issuperset(options):
         return {"q": q, "k": k, "v": v, **options}
@@ -33,7 +33,7 @@ def arguments_of(
         if name not in KEYWORDS and "." not in name:
             raise TypeError(f"{name} is not an option of attention")
     if any(name in options for name in _OF_MODS):
-        options = expand_mods(q, k, options)
+        options = expand_mods(q, k, options, is_backward)
     given = inputs | {name: x for name, x in options.items() if x is not None}
     if (layout := given.pop("kv_layout", None)) is not None:
         given |= {"k": tokens_first(k, layout), "v": tokens_first(v, layout)}
@@ -43,7 +43,7 @@ def arguments_of(
     if (seed := given.pop("dropout_seed", None)) is not None:
         seed = seed_on(q.device, seed)
     if given.get("dropout"):
-        if seed is None and not may_draw:
+        if seed is None and is_backward:
             raise ValueError("dropout_seed: the backward pass needs the one that forward used")
         given["dropout_seed"] = draw_seed(q.device) if seed is None else seed
     return given

@@ -63,7 +63,7 @@ def attention_backward(
         wanted: Any of "q", "k", "v", "bias" and "sinks".
         q_gradient, k_gradient, v_gradient: Where to write those.
     """
-    given = arguments_of(q, k, v, options, may_draw=False)
+    given = arguments_of(q, k, v, options, is_backward=True)
     if not wanted or not set(wanted) <= set(DIFFERENTIABLE):
         raise ValueError(f"wanted must hold some of {', '.join(DIFFERENTIABLE)}, not {wanted!r}")
     given["wanted"] = names = [name for name in DIFFERENTIABLE if name in wanted]

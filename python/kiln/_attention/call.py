@@ -96,7 +96,7 @@ def attention(
         q, k, v = autocast(q), autocast(k), autocast(v)
         if "qv" in options:
             options["qv"] = autocast(options["qv"])
-    given = arguments_of(q, k, v, options, may_draw=True)
+    given = arguments_of(q, k, v, options)
     given["out"] = out
     result: Tensor | tuple[Tensor, ...] | None
     if return_lse or return_stats or not is_unwatched():

@@ -26,7 +26,7 @@ def plan_step(q: Tensor, k: Tensor, v: Tensor, **options: Unpack[Options]) -> Te
     It takes the arguments of one layer's `attention`, and reads only their lengths and page ids.
     Give the result as `step` to the calls that have the same. It can be captured in a CUDA graph.
     """
-    return _plan_step(arguments_of(q, k, v, options, may_draw=False))[0]
+    return _plan_step(arguments_of(q, k, v, options))[0]
 
 
 _plan_step = Operator("plan_step", _plan, _native.plan_step)

@@ -5,7 +5,7 @@ on, as the C API names them.
 """
 
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,10 @@ _ALLOWED = (
     "tensors, indexed down to one element; and torch's where, minimum, maximum, clamp, abs, exp, "
     "log, sqrt, tanh and the others that docs/variants.md lists."
 )
+_OWN_GRADIENT = (
+    "score_mod computes under torch.no_grad() or in an autograd.Function, whose gradient Kiln "
+    "cannot follow. Write x.detach(), or x + (y - x).detach() for y with the gradient of x."
+)
 _LIBRARIES = str(Path(__file__).parents[1]), str(Path(torch.__file__).parent)
 
 
@@ -42,7 +46,9 @@ class TraceError(TypeError):
     """A mod did something that cannot be compiled."""
 
 
-def expand_mods(q: Tensor, k: Tensor, given: Mapping[str, Any]) -> dict[str, Any]:
+def expand_mods(
+    q: Tensor, k: Tensor, given: Mapping[str, Any], is_backward: bool = False
+) -> dict[str, Any]:
     """Traces on every call, since what a function captures may have changed.
 
     The text is right for these shapes and offsets, and for smaller ones.
@@ -55,8 +61,10 @@ def expand_mods(q: Tensor, k: Tensor, given: Mapping[str, Any]) -> dict[str, Any
         return options
     positions = Positions(q, k, {name: x for name, x in options.items() if x is not None})
     extents, is_ambiguous = positions.extents(), positions.is_ambiguous()
+    sources = None if is_backward else (q, k)
     for name in names:
-        traced = trace_mod(name, options[name], q.device, False, extents, is_ambiguous)
+        with torch.set_grad_enabled(is_backward or torch.is_grad_enabled()):
+            traced = trace_mod(name, options[name], q.device, False, extents, is_ambiguous, sources)
         traced["mods_gather"] = traced["mods_gather"] or options.get("mods_gather", False)
         options.update(traced)
     return options
@@ -69,17 +77,30 @@ def trace_mod(
     copies: bool = False,
     extents: Extents = _ANY_EXTENTS,
     is_ambiguous: bool = False,
+    sources: Sequence[Tensor] | None = (),
 ) -> dict[str, Any]:
-    """The options for one mod. The last two arguments are as `Positions` gives them."""
+    """The options for one mod.
+
+    `extents` and `is_ambiguous` are as `Positions` gives them. Scores are computed from `sources`,
+    and with None they have a gradient in any case.
+    """
     if not callable(mod):
         raise TypeError(f"{name} must be a function, not {type(mod).__name__}")
     trace, is_score = Trace(device, copies), name == "score_mod"
     is_compiling = torch.compiler.is_dynamo_compiling()
     arguments = [trace.argument(axis) for axis in _MODS[name]]
     try:
-        result = trace.lift(call_in_disguise(mod, arguments) if is_compiling else mod(*arguments))
+        returned = (
+            call_in_disguise(mod, arguments, sources or ()) if is_compiling else mod(*arguments)
+        )
+        result = trace.lift(returned)
     except (TypeError, AttributeError) as error:
+        if torch.compiler.is_dynamo_compiling():
+            raise  # Dynamo cannot chain errors. It runs the call again eagerly.
         raise TraceError(f"{name}{_users_line(error)}: {error}. {_ALLOWED}") from error
+    hides_gradient = is_score and trace.hides_gradient and torch.is_grad_enabled()
+    if hides_gradient and (sources is None or trace.learning(sources)):
+        raise TraceError(_OWN_GRADIENT)
     if not is_score and result.dtype != torch.bool:
         raise TraceError(f"mask_mod must return a bool, not {result.dtype}")
     if is_ambiguous and result.axes & QUERY:

@@ -9,9 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, float32
 
+from kiln._mods import vectors
 from kiln._mods.dtypes import BOOL, INTEGER, REAL, apply, convert, family, promote
 from kiln._mods.ranges import fits, is_fixed
-from kiln._mods.values import SCORE, Trace, Value
+from kiln._mods.values import SCORE, StandIn, Trace, Value
 
 Function = Callable[..., Value]
 _HALVES = torch.float16, torch.bfloat16
@@ -418,6 +419,8 @@ def _checking_keywords(name: str, function: Function) -> Function:
     known = frozenset(x.name for x in parameters if x.kind != Parameter.VAR_POSITIONAL)
 
     def checked(trace: Trace, *given: object, **named: object) -> Value:
+        if not named:
+            return function(trace, *given)
         for keyword, value in named.items():
             if keyword not in known and value is not None:
                 raise TypeError(f"{name} does not take {keyword}= in a mod")
@@ -451,29 +454,37 @@ def _in_place(function: Function) -> Function:
 
 def _over(self: Value, other: object) -> Value:
     """A Python number over a tensor rounds twice."""
-    return _mul(self.trace, self.reciprocal(), other)
+    product: Value = self.reciprocal().mul(other)
+    return product
 
 
-def _methods() -> dict[str, Function]:
-    methods = {name: _method(function) for name, function in Value.functions.items()}
-    methods |= {f"{name}_": _in_place(function) for name, function in Value.functions.items()}
+def _methods(functions: dict[str, Function]) -> dict[str, Function]:
+    methods = {name: _method(function) for name, function in functions.items()}
     for name in _OPERATORS:
-        methods[f"__{name}__"] = _operator(_FUNCTIONS[name])
-        methods[f"__r{name}__"] = _reflected(_FUNCTIONS[name])
-        methods[f"__i{name}__"] = _in_place(_FUNCTIONS[name])
+        methods[f"__{name}__"] = _operator(functions[name])
+        methods[f"__r{name}__"] = _reflected(functions[name])
     return {
         **methods,
-        **{f"__{name}__": _operator(_FUNCTIONS[name]) for name in _COMPARISONS},
-        **{f"__{name}__": _method(_FUNCTIONS[name]) for name in ("neg", "abs", "invert")},
+        **{f"__{name}__": _operator(functions[name]) for name in (*_COMPARISONS, "matmul")},
+        **{f"__{name}__": _method(functions[name]) for name in ("neg", "abs", "invert")},
         # These take their operands in another order than the functions do.
         "__rtruediv__": _over,
         "__rdiv__": _over,
         "__rmul__": methods["__mul__"],
-        "where": lambda self, condition, other: _where(self.trace, condition, self, other),
+        "where": lambda self, condition, other: functions["where"](
+            self.trace, condition, self, other
+        ),
     }
 
 
 def give_methods() -> None:
-    Value.functions = {name: _checking_keywords(name, each) for name, each in _FUNCTIONS.items()}
-    for name, method in _methods().items():
-        setattr(Value, name, method)
+    checked = {name: _checking_keywords(name, each) for name, each in _FUNCTIONS.items()}
+    StandIn.functions = {name: vectors.elementwise(each) for name, each in checked.items()}
+    for name, each in vectors.FUNCTIONS.items():
+        StandIn.functions[name] = _checking_keywords(name, each)
+    for name, method in _methods(StandIn.functions).items():
+        setattr(StandIn, name, method)
+    for name, each in checked.items():
+        setattr(Value, f"{name}_", _in_place(each))
+    for name in _OPERATORS:
+        setattr(Value, f"__i{name}__", _in_place(_FUNCTIONS[name]))

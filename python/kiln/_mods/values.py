@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from numbers import Integral, Real
 from typing import Any, ClassVar, NoReturn
 
@@ -13,8 +14,9 @@ from kiln._mods.ranges import bits_of
 from kiln._native import MAX_RANK
 from kiln._torch.tensors import DTYPE_NAMES
 
-SCORE, BATCH, HEAD, QUERY, KEY = 1, 2, 4, 8, 16
+SCORE, BATCH, HEAD, QUERY, KEY, LEARNED = 1, 2, 4, 8, 16, 32
 
+_LONGEST_VECTOR = 128
 _READ_AS = {torch.uint8: torch.int8, torch.float64: torch.float32}
 
 # An operation; the dtype that it works in; the earlier steps that it takes; and a detail:
@@ -37,15 +39,23 @@ class Trace:
         self.captures: list[Tensor | float] = []  # and its value.
         self.gathers = False  # Whether anything is loaded by query or by key.
         self.steps_by_key = 0  # How many operations depend on the key.
+        self.hides_gradient = False  # Whether a real that may learn was computed with autograd off.
         self._seen: list[tuple[Tensor, int]] = []
 
-    def emit(self, name: str, dtype: torch.dtype, *operands: Value, detail: Any = None) -> Value:
-        axes = 0
+    def emit(
+        self, name: str, dtype: torch.dtype, *operands: Value, detail: Any = None, axes: int = 0
+    ) -> Value:
         for x in operands:
             axes |= x.axes
         self.steps_by_key += axes & KEY != 0
+        if axes & (SCORE | LEARNED) and dtype.is_floating_point and not torch.is_grad_enabled():
+            self.hides_gradient = True
         self.steps.append((name, dtype, tuple([x.step for x in operands]), detail))
         return Value(self, len(self.steps) - 1, dtype, axes)
+
+    def learning(self, sources: Sequence[Tensor]) -> list[Tensor]:
+        """Those of `sources`, and of the captures so far, that require gradients."""
+        return [x for x in (*sources, *self.captures) if isinstance(x, Tensor) and x.requires_grad]
 
     def argument(self, axis: int) -> Value:
         return self._leaf("argument", torch.float32 if axis == SCORE else torch.int64, axis, axis)
@@ -71,14 +81,17 @@ class Trace:
         if isinstance(x, Real):
             return self.lift(int(x) if isinstance(x, Integral) else float(x))
         if isinstance(x, Indexed):
-            raise TypeError(f"a tensor of {x.tensor.dim()} axes has only {len(x.indices)} indices")
+            raise x.unfinished()
+        if isinstance(x, Vector):
+            raise TypeError("this needs one number, so reduce the vector, as with sum or any")
         raise TypeError(f"a {type(x).__name__} is neither a number nor a tensor")
 
     def load(self, tensor: Tensor, indices: list[Value]) -> Value:
         for index in indices:
             if index.dtype.is_floating_point or index.dtype == torch.bool:
                 raise TypeError(f"an index must be an integer, not {index.dtype}")
-        value = self.emit("load", tensor.dtype, *indices, detail=self._view(tensor))
+        axes = LEARNED if tensor.requires_grad else 0
+        value = self.emit("load", tensor.dtype, *indices, detail=self._view(tensor), axes=axes)
         self.gathers = self.gathers or value.axes & (QUERY | KEY) != 0
         return value
 
@@ -124,47 +137,16 @@ class Trace:
         return field
 
 
-class Indexed:
-    """A captured tensor that has some of its indices."""
+class StandIn:
+    """What a mod takes for a tensor. `functions` adds its methods."""
 
-    def __init__(self, trace: Trace, tensor: Tensor, indices: list[Value]) -> None:
-        self.trace, self.tensor, self.indices = trace, tensor, indices
-
-    def __getitem__(self, index: object) -> Indexed | Value:
-        more = index if isinstance(index, tuple) else (index,)
-        indices = self.indices + [self.trace.lift(x) for x in more]
-        if len(indices) > self.tensor.dim():
-            raise TypeError(f"a tensor of {self.tensor.dim()} axes has {len(indices)} indices")
-        if len(indices) < self.tensor.dim():
-            return Indexed(self.trace, self.tensor, indices)
-        return self.trace.load(self.tensor, indices)
-
-
-class Value:
-    """A tensor of no axes, as FlexAttention gives a mod. `functions` adds its methods.
-
-    Attributes:
-        step: The one that makes it.
-        axes: What it depends on, as a sum of SCORE, BATCH, HEAD, QUERY and KEY.
-        is_number: It is a Python number, and so takes the dtype of a tensor beside it.
-    """
-
-    functions: ClassVar[dict[str, Callable[..., Value]]] = {}  # Each takes the trace first.
-
-    def __init__(
-        self, trace: Trace, step: int, dtype: torch.dtype, axes: int, is_number: bool = False
-    ) -> None:
-        self.trace, self.step, self.dtype = trace, step, dtype
-        self.axes, self.is_number = axes, is_number
+    functions: ClassVar[dict[str, Callable[..., Any]]] = {}  # Each takes the trace first.
+    trace: Trace
+    dtype: torch.dtype
 
     @property
     def device(self) -> torch.device:
         return self.trace.device
-
-    def become(self, other: Value) -> Value:
-        """Changes in place, so that all names for it see the change."""
-        self.step, self.dtype, self.axes = other.step, other.dtype, other.axes
-        return self
 
     @classmethod
     def __torch_function__(
@@ -174,12 +156,15 @@ class Value:
         if name == "getitem":
             more = args[1] if isinstance(args[1], tuple) else args[1:]
             return Indexed(_trace_among(*more), args[0], [])[args[1]]
-        if name not in Value.functions:
+        if name not in StandIn.functions:
             raise TypeError(f"torch.{name} is not supported")
         trace = _trace_among(*args, *named.values())
         if function is Tensor.where:
             return trace.lift(args[0]).where(*args[1:], **named)
-        return Value.functions[name](trace, *args, **named)
+        if name == "tanh" and not torch.is_grad_enabled() and str(function) == "approx.tanh":
+            with torch.enable_grad():  # attn-gym's, whose autograd.Function has tanh's own slope.
+                return StandIn.functions[name](trace, *args, **named)
+        return StandIn.functions[name](trace, *args, **named)
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"{name} is not supported")
@@ -197,8 +182,73 @@ class Value:
         self.__index__()
 
 
+class Vector(StandIn):
+    """A tensor of one short axis. Each element takes steps of its own."""
+
+    def __init__(self, items: list[Value]) -> None:
+        self.trace, self.dtype, self.items = items[0].trace, items[0].dtype, items
+
+    def __getitem__(self, index: int | slice) -> Value | Vector:
+        return Vector(self.items[index]) if isinstance(index, slice) else self.items[index]
+
+
+class Indexed(StandIn):
+    """A captured tensor that has some of its indices. With all but one, it acts as a vector."""
+
+    def __init__(self, trace: Trace, tensor: Tensor, indices: list[Value]) -> None:
+        self.trace, self.tensor, self.indices, self.dtype = trace, tensor, indices, tensor.dtype
+
+    def unfinished(self) -> TypeError:
+        return TypeError(
+            f"a tensor of {self.tensor.dim()} axes has only {len(self.indices)} indices"
+        )
+
+    def vector(self, part: slice | None = None) -> Vector:
+        if len(self.indices) + 1 != self.tensor.dim():
+            raise self.unfinished()
+        places = [*range(operator.index(self.tensor.shape[-1]))]
+        places = places if part is None else places[part]
+        if not 0 < len(places) <= _LONGEST_VECTOR:
+            raise TypeError(f"a vector has 1 to {_LONGEST_VECTOR} elements, not {len(places)}")
+        rows = [[*self.indices, self.trace.constant(place)] for place in places]
+        return Vector([self.trace.load(self.tensor, indices) for indices in rows])
+
+    def __getitem__(self, index: object) -> StandIn:
+        more = index if isinstance(index, tuple) else (index,)
+        if more and isinstance(more[-1], slice):
+            leading = self.indices + [self.trace.lift(x) for x in more[:-1]]
+            return Indexed(self.trace, self.tensor, leading).vector(more[-1])
+        indices = self.indices + [self.trace.lift(x) for x in more]
+        if len(indices) > self.tensor.dim():
+            raise TypeError(f"a tensor of {self.tensor.dim()} axes has {len(indices)} indices")
+        if len(indices) < self.tensor.dim():
+            return Indexed(self.trace, self.tensor, indices)
+        return self.trace.load(self.tensor, indices)
+
+
+class Value(StandIn):
+    """A tensor of no axes, as FlexAttention gives a mod.
+
+    Attributes:
+        step: The one that makes it.
+        axes: What it depends on, as a sum of SCORE, BATCH, HEAD, QUERY, KEY and LEARNED.
+        is_number: It is a Python number, and so takes the dtype of a tensor beside it.
+    """
+
+    def __init__(
+        self, trace: Trace, step: int, dtype: torch.dtype, axes: int, is_number: bool = False
+    ) -> None:
+        self.trace, self.step, self.dtype = trace, step, dtype
+        self.axes, self.is_number = axes, is_number
+
+    def become(self, other: Value) -> Value:
+        """Changes in place, so that all names for it see the change."""
+        self.step, self.dtype, self.axes = other.step, other.dtype, other.axes
+        return self
+
+
 def _trace_among(*items: object) -> Trace:
-    traces = [x.trace for x in items if isinstance(x, Value)]
+    traces = [x.trace for x in items if isinstance(x, StandIn)]
     if not traces:
         raise TypeError("a mod's arguments cannot stand in a list")
     return traces[0]
