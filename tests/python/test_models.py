@@ -23,12 +23,13 @@ EQUAL = {
     "phimoe": ["positions", "offsets", "continuous"],  # Its window is only in its mask.
     "inkling2": ["left", "dynamic"],  # It has a sink for each query.
     "deepseek_v32": ["left"],  # It selects keys for each query.
+    "minimax_m3_vl_text": ["left", "static"],  # It selects blocks, and then drops its mask.
     "bridgetower": ["plain"],  # It calls layers causal that are not.
     "bart": ["positions", "offsets"],  # It ignores positions.
     "gemma3": ["image"],  # The tokens of an image see each other.
 }
 REFUSED = {
-    "minimax_m3_vl_text": ("plain", "block_indices: "),
+    "minimax_m3_vl_text": ("offsets", "cu_seq_lens_q: this model's indexer"),
     "diffllama": ("continuous", "block_table: this model changes its keys or values"),
     "doge": ("continuous", "generate_batch: Kiln takes no model that makes its own attention_mask"),
 }

@@ -1,6 +1,7 @@
 """`attn_implementation="kiln"` beside eager attention, in float32 on the CPU."""
 
 import importlib
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -229,6 +230,23 @@ def test_indices_narrow_a_mask():
     expected = attend(q, k, v, (CAUSAL & selected)[None])
     for mask in causal_mask(1, 40), CAUSAL[None, None]:
         assert_close(attend(q, k, v, mask, indices=indices), expected)
+
+
+@pytest.mark.parametrize("block", [1, 3])
+@pytest.mark.parametrize("trains", [False, True])
+def test_few_selected_keys_are_gathered_unless_they_learn(block, trains, monkeypatch):
+    q, (k, v) = torch.randn(2, 4, 1, 16, requires_grad=trains), torch.randn(2, 2, 2, 40, 16)
+    indices = torch.tensor([[5, 13, 5, -1], [0, 2, 9, 7]]).expand(2, 1, 2, 4).transpose(1, 2)
+    mask = (torch.tensor([[5 * block], [0]]) != I)[:, None, None]
+    selected = (indices[..., None] == I // block).any(-2).repeat_interleave(2, 1)
+    expected = attend(q, k, v, mask & selected)
+
+    layer = SimpleNamespace(indexer=SimpleNamespace(block_size=block))
+    monkeypatch.setattr(_attention, "_attend", attention := Mock(wraps=kiln.attention))
+    given = {"indices" if block == 1 else "block_indices": indices}
+    out, _ = _attention.attention_forward(layer, q, k, v, mask, **given)
+    assert_close(out.transpose(1, 2), expected)
+    assert ("key_indices" in attention.call_args.kwargs) != trains
 
 
 @pytest.mark.parametrize("name", ["block_indices", "indices", "output_attentions", "a_new_idea"])

@@ -12,9 +12,10 @@ from kiln._attention.call import attention
 from kiln.transformers._batching import window_of
 from kiln.transformers._documents import Packing
 from kiln.transformers._keywords import translate
-from kiln.transformers._masks import Mask, narrow_to, resolve
+from kiln.transformers._masks import Mask, resolve
 from kiln.transformers._models import is_causal
 from kiln.transformers._patterns import Pattern
+from kiln.transformers._selections import Selection, mask_of_counts
 
 _attend: Callable[..., Any] = attention
 
@@ -28,15 +29,23 @@ def attention_forward(
     **given: Any,
 ) -> tuple[Tensor, None]:
     """Takes (B, heads, tokens, width), and returns (B, tokens, heads, width)."""
+    if attention_mask is None and (counts := given.get("token_counts")) is not None:
+        attention_mask = mask_of_counts(counts, query.shape[2], key.shape[2])
     options = translate(given, has_mask=isinstance(attention_mask, Tensor))
-    if isinstance(attention_mask, Tensor) and given.get("indices") is not None:
-        attention_mask = narrow_to(attention_mask, given["indices"], key.shape[2])
     q, k, v = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
     if not q.dtype == k.dtype == v.dtype:  # Layers kept in float32, as in PEFT, widen q and k.
         q, k = q.to(v.dtype), k.to(v.dtype)
     if q.shape[0] != k.shape[0]:  # Some models have one set of learned queries for a whole batch.
         q = q.expand(k.shape[0], -1, -1, -1)
     rows = q.shape[:-1]
+
+    if isinstance(attention_mask, Tensor) and (selection := Selection.of(module, given)):
+        # The gradients of gathered keys would differ from run to run.
+        trains = torch.is_grad_enabled() and any(x.requires_grad for x in (q, k, v))
+        if not trains and "dropout" not in options and selection.pays_to_gather(q, k):
+            options |= selection.options()
+        else:
+            attention_mask = selection.narrow(attention_mask, q.shape[2], k.shape[1])
 
     if given.get("write_index") is None and given.get("block_table") is None:
         options |= _visibility(module, attention_mask, q, k, given, options.get("bias"))

@@ -14,7 +14,7 @@ _OPTIONS = {
 }
 _HONOURED = {
     *_OPTIONS,
-    *("is_causal", "sliding_window", "sinks"),
+    *("is_causal", "sliding_window", "sinks", "token_counts"),
     *("cu_seq_lens_q", "cu_seq_lens_k", "position_ids"),
     *("block_table", "k_cache", "v_cache", "states_to_cache"),
 }
@@ -42,6 +42,7 @@ _HARMLESS = {
     *("vision_feature_layer", "vision_feature_select_strategy", "vision_aspect_ratio"),
 }
 _KNOWN = frozenset(_HONOURED | _HARMLESS)
+_SELECTIONS = "indices", "block_indices"
 _ADVICE = 'use attn_implementation="eager"'
 
 
@@ -49,6 +50,8 @@ def translate(given: Mapping[str, Any], has_mask: bool) -> dict[str, Any]:
     """Checks all the keywords, and returns the options for those that need only a new name."""
     if given.get("output_attentions"):
         raise ValueError(f"output_attentions: Kiln keeps no weights; {_ADVICE}")
+    if given.get("block_indices") is not None and given.get("cu_seq_lens_q") is not None:
+        raise ValueError("cu_seq_lens_q: this model's indexer does not keep documents apart")
     options = {}
     for name, value in given.items():
         if value is None:
@@ -56,7 +59,7 @@ def translate(given: Mapping[str, Any], has_mask: bool) -> dict[str, Any]:
         if name in _OPTIONS:
             options[_OPTIONS[name]] = value
         # The keys that a sparse model selects narrow its mask.
-        elif name not in _KNOWN and not (name == "indices" and has_mask):
+        elif name not in _KNOWN and not (name in _SELECTIONS and has_mask):
             raise ValueError(
                 f"{name}: Kiln does not implement this keyword of attention; "
                 f"if the model needs it, {_ADVICE}, and otherwise leave it out"

@@ -74,15 +74,6 @@ def resolve(mask: Mask, shape: tuple[int, ...]) -> Pattern | Tensor | None:
     return mask.pattern
 
 
-def narrow_to(mask: Tensor, indices: Tensor, keys: int) -> Tensor:
-    """Hides the keys that `indices` (B, [heads,] queries, n) leaves out. -1 there names no key."""
-    named = (indices if indices.ndim == 4 else indices[:, None]).long()
-    selected = named.new_zeros((*named.shape[:-1], 1 + keys), dtype=torch.bool)
-    selected = selected.scatter_(-1, named + 1, True)[..., 1:]
-    hidden = False if mask.dtype == torch.bool else torch.finfo(mask.dtype).min
-    return torch.where(selected, mask[..., :keys], hidden)
-
-
 def _unwritten(pattern: Pattern, dtype: torch.dtype, device: torch.device | str) -> Mask:
     nan = torch.full((), torch.nan, dtype=dtype, device=device)
     mask = nan.expand(pattern.shape).as_subclass(Mask)

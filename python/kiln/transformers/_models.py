@@ -1,7 +1,7 @@
 """What Kiln must know of models that were written with only eager attention in mind."""
 
 import sys
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import torch
@@ -25,6 +25,33 @@ def admit_to_tables_of_layers(name: str) -> None:
                     table.setdefault(name, table["eager"])
 
     model.__init__ = initialize_and_admit
+
+
+def keep_token_counts(name: str) -> None:
+    """A layer whose indexer selects blocks gives its attention no mask, even if it has padding.
+
+    So that layer's own mask, which counts the tokens in use, is added to its keywords.
+    """
+    model: Any = PreTrainedModel
+    finish = model.post_init
+
+    @wraps(finish)
+    def finish_and_hook(self: PreTrainedModel) -> None:
+        finish(self)
+        for layer in self.modules():
+            selects_blocks = hasattr(getattr(layer, "indexer", None), "topk_blocks")
+            if selects_blocks and not vars(layer).get("_keeps_token_counts"):
+                layer.register_forward_pre_hook(partial(_add_counts, name), with_kwargs=True)
+                vars(layer)["_keeps_token_counts"] = True
+
+    model.post_init = finish_and_hook
+
+
+def _add_counts(
+    name: str, layer: Any, positional: tuple[Any, ...], named: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    is_ours = layer.config._attn_implementation == name
+    return positional, named | {"token_counts": named.get("attention_mask")} if is_ours else named
 
 
 def is_causal(layer: torch.nn.Module) -> bool:
