@@ -270,3 +270,9 @@ def run_python(*arguments, **settings):
 def run_script(script, **settings):
     """For what only a new process shows: it has no plans, and no kernels in memory."""
     return run_python("-c", textwrap.dedent(script), **settings)
+
+
+def torchrun(ranks, script):
+    flags = "--nproc-per-node", ranks, "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"
+    launcher = "-m", "torch.distributed.run", *flags, "--local-addr=127.0.0.1"
+    return run_python(*launcher, script, GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="")

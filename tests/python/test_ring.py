@@ -12,13 +12,7 @@ import kiln
 from examples import variants
 from kiln import distributed
 from kiln.distributed import gather, ring_attention, shard
-from support import ROOT, assert_same_bits, differentiate, draw, learned, run_python
-
-
-def torchrun(ranks, script):
-    flags = "--nproc-per-node", ranks, "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"
-    launcher = "-m", "torch.distributed.run", *flags, "--local-addr=127.0.0.1"
-    return run_python(*launcher, script, GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="")
+from support import ROOT, assert_same_bits, differentiate, draw, learned, torchrun
 
 
 @pytest.mark.parametrize("ranks", [2, 4])
