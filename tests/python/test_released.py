@@ -39,7 +39,10 @@ def test_python_signatures():
         for lines in lines_then_and_now("python")
     )
     assert len(then) > 100
-    for name, parameters in then.items():
+    del then["kiln.Kernel.__init__"]  # The manual has only `kiln.load` make one.
+    for name, released in then.items():
+        # FlashInfer's run now takes this from its plan, where it is 1 by default.
+        parameters = [x.replace(".q_len_per_req=1", ".q_len_per_req=None") for x in released]
         positional = list(takewhile(lambda parameter: parameter[0] not in ".*", parameters))
         # One that had to be given may gain a default.
         kept = [x if (x := each.split("=")[0]) in parameters else each for each in now[name]]

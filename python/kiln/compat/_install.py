@@ -22,7 +22,7 @@ _PACKAGES = {
     "flash_attn_3": ("flash_attn_interface",),
     "flash_attn_interface": (),
     "flash_mla": (),
-    "flashinfer": ("cascade", "decode", "mla", "page", "prefill"),
+    "flashinfer": ("attention", "cascade", "decode", "mla", "page", "prefill", "sparse"),
     "vllm_flash_attn": ("flash_attn_interface",),
     "vllm.vllm_flash_attn": ("flash_attn_interface",),
 }
@@ -133,7 +133,8 @@ def _replace(package: str) -> None:
 
 def _overlay(package: str) -> None:
     """All of the original is imported first, so that its other parts keep what they imported."""
-    names = package, *(f"{package}.{module}" for module in _PACKAGES[package])
+    importlib.import_module(package)
+    names = package, *filter(find_spec, (f"{package}.{module}" for module in _PACKAGES[package]))
     for name, original in zip(names, [*map(importlib.import_module, names)], strict=True):
         vars(original).update(_offered(_ours(name)), **{_MARK: True})
 

@@ -47,7 +47,7 @@ def flash_mla_with_kvcache(
         extra_indices_in_kvcache=extra_indices_in_kvcache,
         extra_topk_length=extra_topk_length,
     )
-    options = kiln.Options(scale=softmax_scale)
+    options: kiln.Options = {"scale": softmax_scale}
     if indices is None:
         refuse(is_fp8_kvcache=is_fp8_kvcache or None, topk_length=topk_length)
         options |= {"causal": causal, "block_table": block_table, "seqused_k": cache_seqlens}
@@ -83,7 +83,8 @@ def flash_mla_sparse_fwd(
     out: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """q is (Sq, H, D). Gives the output, each row's highest score, and its lse."""
-    options = kiln.Options(scale=sm_scale, key_indices=_valid(indices, len(kv), topk_length)[None])
+    picked = _valid(indices, len(kv), topk_length)[None]
+    options: kiln.Options = {"scale": sm_scale, "key_indices": picked}
     place = None if out is None else out[None]
     result, lse, highest, _ = _attend(q[None], kv[None], d_v, attn_sink, place, options, True)
     return result[0], highest[0].T, lse[0].T

@@ -16,7 +16,7 @@ Result = Tensor | tuple[Tensor, Tensor]  # out, or (out, lse)
 Scale = float | Tensor | None
 Dtype = str | torch.dtype
 
-_BACKENDS = "auto", "fa2", "fa3", "cutlass"
+_BACKENDS = "auto", "fa2", "fa3", "cutlass", "trtllm-gen"
 _POSITION_MODES = "NONE", "ROPE_LLAMA", "ALIBI"
 _NAMES = {"scale": "sm_scale", "softcap": "logits_soft_cap", "window": "window_left"}
 
@@ -67,14 +67,25 @@ class Run(NamedTuple):
     sinks: Tensor | None = None
     lse_unit: float = math.log2(math.e)
 
+    def scaled_by(self, scales: tuple[Scale, ...]) -> "Run":
+        """Callers with fp8 inputs may give the three scales by position."""
+        if not scales:
+            return self
+        if len(scales) != 3 or any(x is not None for x in self[:3]):
+            raise TypeError("run takes q_scale, k_scale and v_scale all by position, or by name")
+        return self._replace(q_scale=scales[0], k_scale=scales[1], v_scale=scales[2])
+
 
 @no_backward("flashinfer")
 def attend(inputs: Inputs, layout: kiln.Options, variant: Variant, run: Run) -> Result:
     """Results are packed, (T, H, Dv) and (T, H), whatever the layout of q."""
     left = None if variant.window_left < 0 else variant.window_left
     is_masked = "mask" in layout or "mask_bits" in layout
+    dtype = variant.out_dtype or inputs[0].dtype
+    if inputs[0].dtype == torch.float8_e5m2:  # Kiln multiplies only e4m3 queries in fp8.
+        inputs = inputs[0].to(dtype if dtype.itemsize == 2 else torch.float16), *inputs[1:]
     options = layout | {
-        "causal": bool(variant.causal) and not is_masked,
+        "causal": layout.get("causal", bool(variant.causal) and not is_masked),
         "window": (left, None),
         "softcap": variant.logits_soft_cap,
         "sinks": run.sinks,
@@ -89,7 +100,6 @@ def attend(inputs: Inputs, layout: kiln.Options, variant: Variant, run: Run) -> 
         shift = add_alibi(q, k, layout.get("max_seqlen_q") or q.shape[-3], options)
     q, gain = _apply_scales(q, k, variant.sm_scale, run, options)
 
-    dtype = variant.out_dtype or q.dtype
     if run.out is not None and run.out.dtype != dtype:
         raise ValueError(f"out: expected dtype {dtype}, got {run.out.dtype}")
     if q.element_size() == 1:

@@ -4,8 +4,9 @@ Kiln balances each run on the device, so a plan only keeps what it is given. It 
 workspace buffer: a run takes what it needs from PyTorch's allocator.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import wraps
 from typing import Any
 
 import torch
@@ -77,6 +78,35 @@ def pack_bits(bits: Tensor) -> Tensor:
     return (padded.view(-1, 8) << places).sum(dim=1, dtype=torch.uint8)
 
 
+def items(
+    prefix_len_ptr: Tensor | None, positions: Tensor | None, stride: int, device: torch.device
+) -> kiln.Options:
+    """Each request is a prefix and then items, each of which sees only the prefix and itself.
+
+    From `stride` times its number on, `positions` has each token's place in its item, from 1.
+    """
+    if prefix_len_ptr is None:
+        return {}
+    prefixes = expect_tensor("prefix_len_ptr", prefix_len_ptr).to(device, torch.int32).flatten()
+    places = expect_tensor("token_pos_in_items_ptr", positions).to(device, torch.int32).flatten()
+    firsts = torch.arange(len(prefixes), dtype=torch.int32, device=device) * stride - prefixes
+
+    def mask_mod(b: Tensor, h: Tensor, q: Tensor, kv: Tensor) -> Tensor:
+        return (kv < prefixes[b]) | (q - kv < places[(firsts[b] + q).clamp(min=0)])
+
+    return {"causal": True, "mask_mod": mask_mod, "top_left": False, "block_mask": False}
+
+
+def with_lse(method: Callable[..., Result]) -> Callable[..., tuple[Tensor, Tensor]]:
+    """`functools.partialmethod` would do, but `torch.compile` cannot enter it."""
+
+    @wraps(method)
+    def call(*positional: Any, **named: Any) -> Any:
+        return method(*positional, **named, return_lse=True)
+
+    return call
+
+
 class Wrapper:
     def __init__(
         self,
@@ -141,6 +171,16 @@ class Wrapper:
             "last_page_len": keep("last_page_len", last),
         }
 
+    def _counted_pages(self, indptr: Tensor, indices: Tensor, lengths: Tensor) -> kiln.Options:
+        """For lengths in tokens. The offsets may have spare entries."""
+        kept = self._keep("kv_len_arr", lengths, "kv_len_arr")
+        offsets = self._keep("kv_indptr", indptr[: len(kept) + 1], "kv_indptr", may_be_shorter=True)
+        return {
+            "page_indptr": offsets[: len(kept) + 1],
+            "page_indices": self._keep("kv_indices", indices, "kv_indices", may_be_shorter=True),
+            "seqused_k": kept,
+        }
+
     def _mask(
         self, custom: Tensor | None, packed: Tensor | None, queries: Tensor, keys: Tensor
     ) -> kiln.Options:
@@ -168,7 +208,9 @@ class Wrapper:
         plan = self._planned()
         self._plan = replace(plan, variant=replace(variant, out_dtype=plan.variant.out_dtype))
 
-    def _run(self, inputs: Inputs, run: Run, qv: Tensor | None = None, **changes: Any) -> Result:
+    def _run(
+        self, inputs: Inputs, run: Run, more: kiln.Options | None = None, **changes: Any
+    ) -> Result:
         """`changes` replace fields of the plan's variant, unless they are None."""
         plan = self._planned()
         for name, x, end, dtype in zip("qkv", inputs, plan.ends, plan.dtypes, strict=True):
@@ -180,4 +222,4 @@ class Wrapper:
         variant = plan.variant
         if changes := {name: x for name, x in changes.items() if x is not None}:
             variant = replace(variant, **changes)
-        return attend(inputs, plan.layout | {"qv": qv}, variant, run)
+        return attend(inputs, plan.layout | (more or {}), variant, run)

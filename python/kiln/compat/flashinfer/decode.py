@@ -1,12 +1,19 @@
 """Decode: the same few queries for each request."""
 
-from functools import partialmethod
+from typing import Any
 
 from torch import Tensor
 
 from kiln.compat._arguments import refuse
 from kiln.compat.flashinfer._call import Dtype, Result, Run, Scale, Variant, attend, optional_dtype
-from kiln.compat.flashinfer._wrapper import Plan, Wrapper, check_pages, dtypes_of, invariance
+from kiln.compat.flashinfer._wrapper import (
+    Plan,
+    Wrapper,
+    check_pages,
+    dtypes_of,
+    invariance,
+    with_lse,
+)
 from kiln.compat.flashinfer.page import Cache, Layout, keys_and_values, tokens_first
 
 
@@ -58,7 +65,7 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
         }
         super().__init__(float_workspace_buffer, kv_layout, use_cuda_graph, buffers, backend)
         self.use_tensor_cores = use_tensor_cores
-        self._batch = 0
+        self._batch, self._queries_each = 0, 1
 
     def plan(
         self,
@@ -81,10 +88,11 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
         rope_theta: float | None = None,
         non_blocking: bool = True,
         *,
-        seq_lens: Tensor | None = None,
         block_tables: Tensor | None = None,
+        seq_lens: Tensor | None = None,
         fixed_split_size: int | None = None,
         disable_split_kv: bool = False,
+        q_len_per_req: int = 1,
     ) -> None:
         """`data_type` stands in for the type of q, or of the cache, that is None."""
         variant = Variant(
@@ -103,13 +111,13 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
         page = page_size, num_kv_heads, head_dim
         dtypes = dtypes_of(q_data_type or data_type or "float16", kv_data_type or data_type)
         self._plan = Plan(layout, variant, ((num_qo_heads, head_dim), page, page), dtypes)
-        self._batch = len(last_page_len)
+        self._batch, self._queries_each = len(last_page_len), q_len_per_req
 
     def run(
         self,
         q: Tensor,
         paged_kv_cache: Cache,
-        *,
+        *scales: Scale,
         q_scale: Scale = None,
         k_scale: Scale = None,
         v_scale: Scale = None,
@@ -119,14 +127,17 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
         enable_pdl: bool | None = None,
         window_left: int | None = None,
         sinks: Tensor | None = None,
-        q_len_per_req: int = 1,
+        q_len_per_req: int | None = None,
+        kv_cache_sf: object = None,
     ) -> Result:
         """q is (B * q_len_per_req, H, D)."""
+        refuse(kv_cache_sf=kv_cache_sf)
         self._planned()
-        if len(q) != self._batch * q_len_per_req:
-            raise ValueError(f"q: expected {self._batch * q_len_per_req} queries, got {len(q)}")
-        q = q.unflatten(0, (self._batch, q_len_per_req))
-        run = Run(q_scale, k_scale, v_scale, out, lse, return_lse, sinks)
+        each = q_len_per_req or self._queries_each
+        if len(q) != self._batch * each:
+            raise ValueError(f"q: expected {self._batch * each} queries, got {len(q)}")
+        q = q.unflatten(0, (self._batch, each))
+        run = Run(q_scale, k_scale, v_scale, out, lse, return_lse, sinks).scaled_by(scales)
         inputs = q, *keys_and_values(paged_kv_cache, self._kv_layout)
         return self._run(inputs, run, window_left=window_left)
 
@@ -168,5 +179,52 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
         )
 
     begin_forward = plan
-    run_return_lse = partialmethod(run, return_lse=True)
-    forward_return_lse = partialmethod(forward, return_lse=True)
+    run_return_lse = with_lse(run)
+    forward_return_lse = with_lse(forward)
+
+
+class CUDAGraphBatchDecodeWithPagedKVCacheWrapper(BatchDecodeWithPagedKVCacheWrapper):
+    def __init__(
+        self,
+        workspace_buffer: Tensor,
+        indptr_buffer: Tensor,
+        indices_buffer: Tensor,
+        last_page_len_buffer: Tensor,
+        kv_layout: Layout = "NHD",
+        use_tensor_cores: bool = False,
+    ) -> None:
+        buffers = indptr_buffer, indices_buffer, last_page_len_buffer
+        super().__init__(workspace_buffer, kv_layout, True, use_tensor_cores, *buffers)
+
+
+def fast_decode_plan(
+    self: BatchDecodeWithPagedKVCacheWrapper,
+    indptr: Tensor,
+    indices: Tensor,
+    last_page_len: Tensor,
+    num_qo_heads: int,
+    num_kv_heads: int,
+    head_dim: int,
+    page_size: int,
+    pos_encoding_mode: str = "NONE",
+    window_left: int = -1,
+    logits_soft_cap: float | None = None,
+    q_data_type: Dtype | None = None,
+    kv_data_type: Dtype | None = None,
+    *,
+    global_override_indptr_cpu: Tensor | None = None,
+    **more: Any,
+) -> None:
+    """As `plan`, but for a graph the caller has filled the wrapper's buffers itself."""
+    kept: Any = self._buffers
+    if kept is not None:
+        requests = len(last_page_len)
+        indptr, indices, last_page_len = kept.values()
+        if len(last_page_len) != requests:
+            raise ValueError(f"last_page_len: a graph's batch stays at {len(last_page_len)}")
+    pages = indptr, indices, last_page_len
+    sizes = num_qo_heads, num_kv_heads, head_dim, page_size
+    variant: Any = pos_encoding_mode, window_left, logits_soft_cap, q_data_type, kv_data_type
+    more["o_data_type"] = self._plan.variant.out_dtype if self._plan else None
+    # Engines put this in place of the wrapper's own `plan`.
+    BatchDecodeWithPagedKVCacheWrapper.plan(self, *pages, *sizes, *variant, **more)

@@ -1,6 +1,6 @@
 """Prefill: any number of queries for each request."""
 
-from functools import partial, partialmethod
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -24,6 +24,8 @@ from kiln.compat.flashinfer._wrapper import (
     check_pages,
     dtypes_of,
     invariance,
+    items,
+    with_lse,
 )
 from kiln.compat.flashinfer.page import Cache, Layout, get_seq_lens, keys_and_values, tokens_first
 
@@ -49,9 +51,13 @@ def single_prefill_with_kv_cache(
     rope_theta: float | None = None,
     backend: str = "auto",
     return_lse: bool = False,
+    kv_cache_sf: object = None,
+    k_scale: float | None = None,
+    v_scale: float | None = None,
 ) -> Result:
     """q is (Sq, H, D), and `custom_mask` (Sq, Sk)."""
     check_backend(backend)
+    refuse(kv_cache_sf=kv_cache_sf)
     k, v = tokens_first(k, v, kv_layout)
     layout: kiln.Options = {}
     if packed_custom_mask is not None:
@@ -69,11 +75,15 @@ def single_prefill_with_kv_cache(
         rope_theta,
         optional_dtype("o_dtype", o_dtype),
     )
-    run = Run(scale_q, scale_k, scale_v, return_lse=return_lse)
+    run = Run(scale_q, _times(scale_k, k_scale), _times(scale_v, v_scale), return_lse=return_lse)
     return attend((q[None], k[None], v[None]), layout, variant, run)
 
 
 single_prefill_with_kv_cache_return_lse = partial(single_prefill_with_kv_cache, return_lse=True)
+
+
+def _times(scale: Scale, factor: float | None) -> Scale:
+    return scale if factor is None else factor if scale is None else scale * factor
 
 
 class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
@@ -121,6 +131,10 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
         kv_data_type: Dtype | None = None,
         o_data_type: Dtype | None = None,
         non_blocking: bool = True,
+        prefix_len_ptr: Tensor | None = None,
+        token_pos_in_items_ptr: Tensor | None = None,
+        token_pos_in_items_len: int = 0,
+        max_item_len_ptr: Tensor | None = None,
         *,
         seq_lens: Tensor | None = None,
         fixed_split_size: int | None = None,
@@ -140,6 +154,7 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
         layout["cu_seqlens_k"] = self._keep("kv_indptr", kv_indptr, "kv_indptr_buf")
         check_lengths(seq_lens, kv_indptr.diff())
         layout |= self._mask(custom_mask, packed_custom_mask, qo_indptr.diff(), kv_indptr.diff())
+        layout |= items(prefix_len_ptr, token_pos_in_items_ptr, token_pos_in_items_len, self.device)
         layout |= invariance(fixed_split_size, disable_split_kv, 1)
         ends = (
             (num_qo_heads, head_dim_qk),
@@ -153,7 +168,7 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
         q: Tensor,
         k: Tensor,
         v: Tensor,
-        *,
+        *scales: Scale,
         q_scale: Scale = None,
         k_scale: Scale = None,
         v_scale: Scale = None,
@@ -162,11 +177,12 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
         return_lse: bool = False,
         enable_pdl: bool | None = None,
         o_scale: float | None = None,
+        kv_cache_sf: object = None,
     ) -> Result:
         """`o_scale` multiplies the output, as `v_scale` does."""
-        if o_scale is not None:
-            v_scale = o_scale if v_scale is None else v_scale * o_scale
-        run = Run(q_scale, k_scale, v_scale, out, lse, return_lse)
+        refuse(kv_cache_sf=kv_cache_sf)
+        run = Run(q_scale, k_scale, v_scale, out, lse, return_lse).scaled_by(scales)
+        run = run._replace(v_scale=_times(run.v_scale, o_scale))
         # Of the wrappers, only this one widens the result of queries in fp8 unasked.
         widens = q.element_size() == 1 and out is None and not self._planned().variant.out_dtype
         inputs = q, *tokens_first(k, v, self._kv_layout)
@@ -203,8 +219,8 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
         return self.run(q, k, v, return_lse=return_lse)
 
     begin_forward = plan
-    run_return_lse = partialmethod(run, return_lse=True)
-    forward_return_lse = partialmethod(forward, return_lse=True)
+    run_return_lse = with_lse(run)
+    forward_return_lse = with_lse(forward)
 
 
 class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
@@ -259,6 +275,10 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
         kv_data_type: Dtype | None = None,
         o_data_type: Dtype | None = None,
         non_blocking: bool = True,
+        prefix_len_ptr: Tensor | None = None,
+        token_pos_in_items_ptr: Tensor | None = None,
+        token_pos_in_items_len: int = 0,
+        max_item_len_ptr: Tensor | None = None,
         *,
         seq_lens: Tensor | None = None,
         block_tables: Tensor | None = None,
@@ -282,6 +302,7 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
         if custom_mask is not None or packed_custom_mask is not None:
             keys = get_seq_lens(paged_kv_indptr.cpu(), paged_kv_last_page_len.cpu(), page_size)
             layout |= self._mask(custom_mask, packed_custom_mask, qo_indptr.diff(), keys)
+        layout |= items(prefix_len_ptr, token_pos_in_items_ptr, token_pos_in_items_len, self.device)
         layout |= invariance(fixed_split_size, disable_split_kv, page_size)
         page = page_size, num_kv_heads
         ends = (
@@ -295,7 +316,7 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
         self,
         q: Tensor,
         paged_kv_cache: Cache,
-        *,
+        *scales: Scale,
         q_scale: Scale = None,
         k_scale: Scale = None,
         v_scale: Scale = None,
@@ -305,8 +326,10 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
         enable_pdl: bool | None = None,
         window_left: int | None = None,
         sinks: Tensor | None = None,
+        kv_cache_sf: object = None,
     ) -> Result:
-        run = Run(q_scale, k_scale, v_scale, out, lse, return_lse, sinks)
+        refuse(kv_cache_sf=kv_cache_sf)
+        run = Run(q_scale, k_scale, v_scale, out, lse, return_lse, sinks).scaled_by(scales)
         inputs = q, *keys_and_values(paged_kv_cache, self._kv_layout)
         return self._run(inputs, run, window_left=window_left)
 
@@ -342,5 +365,5 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
         return self.run(q, paged_kv_cache, k_scale=k_scale, v_scale=v_scale, return_lse=return_lse)
 
     begin_forward = plan
-    run_return_lse = partialmethod(run, return_lse=True)
-    forward_return_lse = partialmethod(forward, return_lse=True)
+    run_return_lse = with_lse(run)
+    forward_return_lse = with_lse(forward)
