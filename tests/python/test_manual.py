@@ -33,6 +33,7 @@ GIVEN = {
         tiny = GPT2LMHeadModel(GPT2Config(n_embd=12, n_layer=1))
         tiny.save_pretrained(name := folder.name)
     """,
+    "diffusers.md": "from test_diffusers import tiny_flux; transformer, _ = tiny_flux()",
     "pytorch.md": """
         import torch, torch.distributed as dist
         dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
