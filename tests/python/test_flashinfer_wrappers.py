@@ -73,11 +73,15 @@ def test_batch_attention_and_the_wrapper_for_sinks(device):
 
 @pytest.mark.parametrize("rotary", [64, 0])
 def test_mla_on_an_fp8_cache(device, rotary):
-    q, latent = (normal(*shape, 512 + rotary, device=device).half() for shape in [(2, 16), (1, 40, 1)])
+    q, latent = (
+        normal(*shape, 512 + rotary, device=device).half() for shape in [(2, 16), (1, 40, 1)]
+    )
     (cache,), layout = in_pages([latent := latent.to(E4M3)], [40], 32)
     wrapper = flashinfer.BatchMLAPagedAttentionWrapper(q.new_empty(0))
     lists = [0, 2], [0, 2, 2], layout["block_table"].flatten().tolist(), [40]
-    wrapper.plan(*(integers(x, device) for x in lists), 16, 512, rotary, 32, True, 0.05, q.dtype, E4M3)
+    wrapper.plan(
+        *(integers(x, device) for x in lists), 16, 512, rotary, 32, True, 0.05, q.dtype, E4M3
+    )
     parts = *q.split([512, rotary], -1), *cache[:, :, 0].split([512, rotary], -1)
     keys = latent[0].double() * torch.tensor([0.5] * 512 + [2.0] * rotary, device=device)
     found = wrapper.run(*parts, return_lse=True, ckv_scale=0.5, kpe_scale=2.0)
