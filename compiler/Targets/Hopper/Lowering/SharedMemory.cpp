@@ -15,11 +15,15 @@ static SmallVector<Int> addressesOf(Emitter &e, RankedTensorType tile, SharedFor
     return llvm::map_to_vector(spreadOf(tile, 0).registerOffsets(),
                                [&](int offset) { return first + offset * buffer.elementBytes; });
   }
-  SmallVector<Int> rows = e.positions(spreadOf(tile, 0)), columns = e.positions(spreadOf(tile, 1));
+  Int row = e.firstPosition(spreadOf(tile, 0)), column = e.firstPosition(spreadOf(tile, 1));
   SmallVector<Int> addresses;
-  for (Int row : rows)
-    for (Int column : columns)
-      addresses.push_back(address + buffer.offsetOf(row, column));
+  for (int down : spreadOf(tile, 0).registerOffsets())
+    for (int across : spreadOf(tile, 1).registerOffsets()) {
+      // The shuffle repeats every 8 rows and in each panel, so few of these need a register.
+      int near = down % 8, inPanel = across % buffer.panelColumns();
+      int far = (down - near) * buffer.panelRowBytes + buffer.offsetOfColumn(across - inPanel);
+      addresses.push_back(address + buffer.offsetOf(row + near, column + inPanel) + far);
+    }
   return addresses;
 }
 
