@@ -20,8 +20,9 @@ Descaling descalingOf(kiln_dtype dtype, int32_t block) {
 }
 
 const char *hookFor(Descaling descaling) {
-  return std::array{"unscaled", "PerHead", "PerBlock", "PerWideBlock", "PerToken"}.at(
-      static_cast<size_t>(descaling));
+  constexpr std::array kHooks{"unscaled",     "PerHead",  "PerBlock",
+                              "PerWideBlock", "PerToken", "PerTokenPart"};
+  return kHooks.at(static_cast<size_t>(descaling));
 }
 
 const char *layoutHook(kiln_layout layout, const char *name) {

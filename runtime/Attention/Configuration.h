@@ -18,7 +18,7 @@ constexpr int kWidestBesideBias = 128;
 int tileWidth(int headSize);
 
 /// How an fp8 tensor finds its descale: one of the hooks of kernels_src/hooks/descales.tile.
-enum class Descaling : uint8_t { None, PerHead, PerBlock, PerWideBlock, PerToken };
+enum class Descaling : uint8_t { None, PerHead, PerBlock, PerWideBlock, PerToken, PerTokenPart };
 
 Descaling descalingOf(kiln_dtype dtype, int32_t block);
 const char *hookFor(Descaling descaling);

@@ -151,6 +151,7 @@ inline constexpr std::array kOptions{
     KILN_VALUE(token_descales),
     KILN_VALUE(kv_dtype),
     KILN_VALUE(wide_keys),
+    KILN_VALUE(latent_descales),
     KILN_VALUE(out_dtype),
     KILN_ARGUMENT(out_scale, KILN_HAS(out_scale), Form::Number)
         .hook("finish", "Scaled", "scale")

@@ -96,6 +96,10 @@ void Options::checkTypes() {
     refuse("wide_keys: they go with qv in 16 bits, and v in fp8");
   if (token_descales && (kBlock | vBlock) != 0)
     refuse("descale_blocks and token_descales exclude each other");
+  if (latent_descales && !wide_keys)
+    refuse("latent_descales: they go with qv and k in 16 bits, and v in fp8");
+  if (latent_descales && token_descales)
+    refuse("latent_descales and token_descales exclude each other");
 }
 
 void Options::checkPrecision() const {
@@ -180,6 +184,8 @@ void Options::configure() {
     right = -1;
   const bool narrows = precision != kiln_dtype{} && !isFp8(kv_dtype);
   const auto ofCache = [&](int32_t block) {
+    if (latent_descales)
+      return Descaling::PerTokenPart;
     return token_descales ? Descaling::PerToken : descalingOf(kv_dtype, block);
   };
   compiled = {.deviceType = device.type,

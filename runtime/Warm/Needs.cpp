@@ -90,15 +90,13 @@ public:
   Needs find(const std::vector<Layer> &layers) {
     for (const Layer &given : layers) {
       const Layer layer = completed(given, engine);
-      addAppends(layer);
-      if (layer.options.wide_keys) {
-        Layer keys = layer;
-        keys.options.kv_dtype = keys.options.dtype, keys.options.token_descales = false;
-        addAppends(keys);
-      }
+      const attention::Values &options = layer.options;
+      addAppends(layer, options.kv_dtype, options.token_descales || options.latent_descales);
+      if (options.wide_keys)
+        addAppends(layer, options.dtype, /*measures=*/false);
       if (engine.merges)
-        needs.merges.push_back({.device = engine.device, .dtype = layer.options.out_dtype});
-      for (const kiln_dtype dtype : queryDtypes(layer.options))
+        needs.merges.push_back({.device = engine.device, .dtype = options.out_dtype});
+      for (const kiln_dtype dtype : queryDtypes(options))
         for (const auto queries : membersOf<kiln_layout>(engine.query_layouts))
           for (const auto keys : membersOf<kiln_layout>(layer.keyLayouts))
             addAttends(layer, dtype, queries, keys);
@@ -141,7 +139,7 @@ private:
     layer.options.kv_dtype = layer.options.dtype;
     layer.options.has_seqused_k = layer.options.has_last_page_len = false;
     layer.options.has_cache_batch_idx = layer.options.has_cache_leftpad = false;
-    layer.options.token_descales = layer.options.wide_keys = false;
+    layer.options.token_descales = layer.options.latent_descales = layer.options.wide_keys = false;
     ask(layer);
   }
 
@@ -152,7 +150,7 @@ private:
     });
   }
 
-  void addAppends(const Layer &layer) {
+  void addAppends(const Layer &layer, kiln_dtype cached, bool measures) {
     const kiln_dtype dtype = layer.options.dtype;
     const auto addTurning = [&](kiln_append_options options) {
       for (const auto rotary : membersOf<kiln_rotary>(engine.rotaries)) {
@@ -166,10 +164,10 @@ private:
     const auto addWriting = [&](kiln_layout layout, kiln_addressing addressing) {
       needs.appends.push_back({.device = engine.device,
                                .dtype = dtype,
-                               .cache_dtype = layer.options.kv_dtype,
+                               .cache_dtype = cached,
                                .cache_layout = layout,
                                .addressing = addressing,
-                               .token_descales = layer.options.token_descales});
+                               .token_descales = measures});
       addTurning(needs.appends.back());
     };
     for (const auto layout :

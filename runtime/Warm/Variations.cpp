@@ -37,7 +37,8 @@ std::vector<Layer> withVariations(const std::vector<Layer> &layers, std::string_
       Values &values = all.emplace_back(layer).options;
       for (const std::string_view name : partsOf(together, '+'))
         turnOn(values, name);
-      values.wide_keys &= values.has_qv;
+      values.latent_descales &= values.has_qv;
+      values.wide_keys = (values.wide_keys && values.has_qv) || values.latent_descales;
       values.causal &= !values.has_causal_sequences;
       if (values.has_out_scale && !isFp8(values.out_dtype))
         values.out_dtype = KILN_DTYPE_E4M3;

@@ -118,6 +118,25 @@ def test_a_wide_rotary_part_beside_an_fp8_latent(device):
     oracle.check_lse(lse)
 
 
+@pytest.mark.parametrize("kv_layout", ["NHD", "HND"])
+@pytest.mark.parametrize("width", [512, 320])
+def test_a_descale_for_each_part_of_a_latent(device, width, kv_layout):
+    q, k, _ = draw(device, 2, 150, heads=(16, 1), head_dim=width + 32)
+    descales = 2.0 ** torch.randint(-3, 1, (*k.shape[:3], -(-width // 128)), device=device)
+    tokens = *k.split([width, 32], dim=-1), descales
+    (latent, rotary, descales), layout = in_pages(tokens, [150, 70], 64)
+    latent = latent.to(E4M3)
+    values = (latent.float() * descales.repeat_interleave(128, -1)[..., :width]).to(q.dtype)
+    oracle = Oracle(q, torch.cat([values, rotary], dim=-1), values, **layout)
+
+    if kv_layout == "HND":
+        latent, rotary, descales = (x.transpose(1, 2) for x in (latent, rotary, descales))
+    options = {"qv": q[..., :width], "v_descale": descales, "latent_descales": True, **layout}
+    out, lse = guarded_attention(q[..., width:], rotary, latent, kv_layout=kv_layout, **options)
+    oracle.check_out(out)
+    oracle.check_lse(lse)
+
+
 def test_an_fp8_output_from_16_bit_queries(step):
     scale, largest = torch.tensor(1000.0, device=step.q.device), torch.finfo(E4M3).max
     out = torch.empty_like(step.q, dtype=E4M3)
@@ -187,6 +206,7 @@ def test_rows_of_a_block_table_are_picked_and_padded(step, page_size):
         ({"causal": True, "causal_sequences": torch.ones(3).bool()}, "causal and causal_sequences"),
         ({"token_descales": True}, "token_descales: it is for e4m3 inputs"),
         ({"wide_keys": True}, "wide_keys: they go with qv"),
+        ({"latent_descales": True}, "latent_descales: they go with qv"),
         ({"out_scale": torch.ones(())}, "out_scale: it is for e4m3 inputs"),
         ({"kv_dtype": E4M3}, "k: expected dtype e4m3"),
         (

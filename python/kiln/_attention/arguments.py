@@ -39,6 +39,8 @@ def arguments_of(
         given |= {"k": tokens_first(k, layout), "v": tokens_first(v, layout)}
         if given.get("token_descales"):
             given |= descales_by_token(given, layout)
+        elif given.get("latent_descales") and "v_descale" in given:
+            given["v_descale"] = tokens_first(given["v_descale"], layout)
 
     if (seed := given.pop("dropout_seed", None)) is not None:
         seed = seed_on(q.device, seed)

@@ -108,6 +108,8 @@ class Options(TypedDict, total=False):
     """`k_descale` and `v_descale` are as k without its last axis."""
     wide_keys: bool | None
     """With `qv`: k has q's dtype, beside a v in fp8. A call's tensors say so by themselves."""
+    latent_descales: bool | None
+    """With `wide_keys`: `v_descale` is as v, with one factor for each 128 columns."""
     kv_dtype: torch.dtype | None
     """The kind of fp8 in a k and v of uint8."""
     out_dtype: torch.dtype | None

@@ -1,1 +1,1 @@
-"""What the back ends for vLLM and SGLang have in common."""
+"""What the code that serves engines has in common."""

@@ -4,13 +4,12 @@ import torch
 from torch import Tensor
 
 import kiln
+from kiln._engines.latent import TOKEN_BYTES, LatentRows
 from kiln._spelling import Spelling
 from kiln._torch.no_backward import no_backward
 from kiln.compat._arguments import refuse
 
 _NAMES = {"k": "k_cache", "v": "k_cache", "seqused_k": "cache_seqlens", "key_indices": "indices"}
-# A token of the fp8 cache: its latent, a scale for each quarter of that, and its rotary part.
-_FP8_TOKEN = {torch.float8_e4m3fn: 512, torch.float32: 16, torch.bfloat16: 128}
 
 
 class FlashMLASchedMeta:
@@ -51,21 +50,25 @@ def flash_mla_with_kvcache(
     if indices is None:
         refuse(is_fp8_kvcache=is_fp8_kvcache or None, topk_length=topk_length)
         options |= {"causal": causal, "block_table": block_table, "seqused_k": cache_seqlens}
-        result, lse = _attend(q, k_cache, head_dim_v, attn_sink, out, options)
+        result, lse = _attend(q, k_cache, k_cache[..., :head_dim_v], attn_sink, out, options)
         return result, lse
     if causal:
         raise ValueError("causal and indices exclude each other")
 
-    slots = k_cache.shape[0] * k_cache.shape[1]
-    picked = _valid(indices, slots, topk_length).flatten(0, 1)[None, :, None]
+    queries, keys = q.flatten(0, 1)[None], k_cache.flatten(0, 1)[None]
+    picked = _valid(indices, keys.shape[1], topk_length)
+    options["key_indices"] = picked.flatten(0, 1)[None, :, None]
+    values = keys[..., :head_dim_v]
     if is_fp8_kvcache:
-        keys = _widened(k_cache, picked.flatten()).to(q.dtype)
-        places = torch.arange(picked.numel(), device=q.device).view(picked.shape)
-        picked = places.where(picked >= 0, -1)
-    else:
-        keys = k_cache.flatten(0, 1)
-    options["key_indices"] = picked
-    flat, lse = _attend(q.flatten(0, 1)[None], keys[None], head_dim_v, attn_sink, None, options)
+        if keys.itemsize != 1 or keys.shape[2:] != (1, TOKEN_BYTES):
+            raise ValueError(
+                f"k_cache: in fp8 it must be (pages, page size, 1, {TOKEN_BYTES}) bytes"
+            )
+        rows = LatentRows.of(keys)
+        options |= rows.options()
+        options["qv"], queries = queries[..., :head_dim_v], queries[..., head_dim_v:]
+        keys, values = rows.rotary, rows.latent
+    flat, lse = _attend(queries, keys, values, attn_sink, None, options)
     result = flat[0].unflatten(0, q.shape[:2])
     lse = lse[0].unflatten(1, q.shape[:2]).transpose(0, 1)
     return result if out is None else out.copy_(result), lse
@@ -86,14 +89,15 @@ def flash_mla_sparse_fwd(
     picked = _valid(indices, len(kv), topk_length)[None]
     options: kiln.Options = {"scale": sm_scale, "key_indices": picked}
     place = None if out is None else out[None]
-    result, lse, highest, _ = _attend(q[None], kv[None], d_v, attn_sink, place, options, True)
+    values = kv[None, ..., :d_v]
+    result, lse, highest, _ = _attend(q[None], kv[None], values, attn_sink, place, options, True)
     return result[0], highest[0].T, lse[0].T
 
 
 def _attend(
     q: Tensor,
     k: Tensor,
-    width: int,
+    v: Tensor,
     sinks: Tensor | None,
     out: Tensor | None,
     options: kiln.Options,
@@ -102,7 +106,7 @@ def _attend(
     """Sinks do not count in the lse, which is +inf for a query that sees no key."""
     with Spelling(_NAMES):
         result, lse, *stats = kiln.attention(
-            q, k, k[..., :width], return_lse=True, return_stats=return_stats, out=out, **options
+            q, k, v, return_lse=True, return_stats=return_stats, out=out, **options
         )
     lse = lse.where(lse > -torch.inf, torch.inf)
     if sinks is not None:
@@ -116,14 +120,3 @@ def _valid(indices: Tensor, keys: int, lengths: Tensor | None) -> Tensor:
     if lengths is not None:
         is_valid &= torch.arange(indices.shape[-1], device=indices.device) < lengths[:, None, None]
     return indices.where(is_valid, -1)
-
-
-def _widened(cache: Tensor, slots: Tensor) -> Tensor:
-    """A copy of those tokens. The kernels take no scales for parts of a token."""
-    if cache.itemsize != 1 or cache.shape[2:] != (1, sum(_FP8_TOKEN.values())):
-        raise ValueError("k_cache: in fp8 it must be (pages, page size, 1, 656) bytes")
-    slots, size = slots.clamp(min=0), cache.shape[1]
-    parts = cache.view(torch.uint8)[slots // size, slots % size].split([*_FP8_TOKEN.values()], -1)
-    latent, scales, rotary = map(Tensor.view, parts, _FP8_TOKEN)
-    latent = latent.float().unflatten(-1, (4, -1)) * scales[..., None]
-    return torch.cat([latent.flatten(-2).bfloat16(), rotary], -1)

@@ -198,7 +198,11 @@ private:
     read("q_descale", "q_descale", given.q_descale, queries, options.qBlock, options.dtype);
     const auto readOfCache = [&](Name hook, const char *name, const kiln_tensor *tensor,
                                  int32_t block, kiln_dtype dtype) {
-      if (options.token_descales && isFp8(dtype))
+      const Axis parts{"parts", divideUp(options.value_dim, KILN_LATENT_PART)};
+      if (options.latent_descales && isFp8(dtype))
+        operands.read(hook / "factors",
+                      take(name, tensor, {shape.keySlabs, shape.keys, shape.kvHeads, parts}));
+      else if (options.token_descales && isFp8(dtype))
         operands.read(hook / "factors",
                       take(name, tensor, {shape.keySlabs, shape.keys, shape.kvHeads}));
       else

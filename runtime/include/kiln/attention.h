@@ -182,6 +182,8 @@ typedef struct kiln_plan_options {
   /// With qv: only v has kv_dtype, and k has q's. So MLA keeps its rotary part beside an fp8
   /// latent.
   bool wide_keys;
+  /// With wide_keys: v_descale is as v, with one factor for each KILN_LATENT_PART columns.
+  bool latent_descales;
   /// Sequences that start with the same pages read them only once. Only kiln_plan_for heeds it, for
   /// decode with no option that tells such keys apart.
   bool share_prefixes;
@@ -193,6 +195,8 @@ typedef struct kiln_plan_options {
 /// Whether only a `strided` plan takes this as q, k, v, out or a gradient of one: its last stride
 /// is not 1, or it is on a GPU and its address or another stride is no multiple of 16 bytes.
 KILN_API bool kiln_needs_strided(const kiln_tensor *tensor);
+
+#define KILN_LATENT_PART 128
 
 /// So many tokens share each descale under `precision`.
 #define KILN_NARROW_BLOCK 128
