@@ -5,7 +5,7 @@ from unittest.mock import patch
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tiny_models import CHANGES, VOCABULARY, tiny_model
+from tiny_models import CHANGES, SIZE_OF, VOCABULARY, tiny_model
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M"
 STORY = "In a village by the sea there lived an old fisherman, who went out every day before dawn. "
@@ -14,7 +14,7 @@ STORY = "In a village by the sea there lived an old fisherman, who went out ever
 YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 2.0, "mscale": 1.0, "mscale_all_dim": 1.0}
 YARN |= {"original_max_position_embeddings": 256}
 PUBLISHED = {
-    "deepseek_v3": {
+    "deepseek_v3 deepseek_v32": {
         "scoring_func": "sigmoid",
         "topk_method": "noaux_tc",
         "rope_parameters": YARN,
@@ -33,9 +33,9 @@ def smollm():
     return AutoModelForCausalLM.from_pretrained(SMOLLM, **options), prompts
 
 
-def saved(model_type, folder):
+def saved(model_type, folder, **sizes):
     """A tiny random model, whose checkpoint is now in that folder."""
-    with patch.dict(CHANGES, PUBLISHED):
+    with patch.dict(CHANGES, PUBLISHED), patch.dict(SIZE_OF, sizes):
         model = tiny_model(model_type, "eager")
     model.save_pretrained(folder)
     return model

@@ -7,9 +7,11 @@ from vllm.config import get_current_vllm_config_or_none
 from vllm.v1.attention.backend import AttentionBackend, MultipleOf
 from vllm.v1.attention.backends import utils
 
+from kiln._engines.latent import TOKEN_BYTES
 from kiln.vllm._attention import KilnImpl, KilnMetadataBuilder
-from kiln.vllm._common import FP8_CACHES
+from kiln.vllm._common import FP8_CACHES, Builder
 from kiln.vllm._mla import KilnMLAImpl, KilnMLAMetadataBuilder
+from kiln.vllm._sparse import SCALED_CACHE, KilnSparseImpl, KilnSparseMetadataBuilder
 
 
 class _Backend(AttentionBackend):
@@ -90,7 +92,7 @@ class KilnMLABackend(_Backend):
         return KilnMLAImpl
 
     @staticmethod
-    def get_builder_cls() -> type[KilnMLAMetadataBuilder]:
+    def get_builder_cls() -> type[Builder]:
         return KilnMLAMetadataBuilder
 
     @classmethod
@@ -105,7 +107,23 @@ class KilnMLABackend(_Backend):
         head_size: int,
         cache_dtype_str: str = "",
     ) -> tuple[int, ...]:
-        return num_blocks, block_size, head_size
+        return num_blocks, block_size, TOKEN_BYTES if cache_dtype_str == SCALED_CACHE else head_size
+
+
+class KilnSparseBackend(KilnMLABackend):
+    supported_kv_cache_dtypes: ClassVar = [*_Backend.supported_kv_cache_dtypes, SCALED_CACHE]
+
+    @staticmethod
+    def get_impl_cls() -> type[KilnMLAImpl]:
+        return KilnSparseImpl
+
+    @staticmethod
+    def get_builder_cls() -> type[Builder]:
+        return KilnSparseMetadataBuilder
+
+    @classmethod
+    def is_sparse(cls) -> bool:
+        return True
 
 
 def __getattr__(name: str) -> type[_Backend]:
@@ -113,5 +131,7 @@ def __getattr__(name: str) -> type[_Backend]:
     if name != "Chosen":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     config = get_current_vllm_config_or_none()
-    is_mla = config and config.model_config and config.model_config.use_mla
-    return KilnMLABackend if is_mla else KilnBackend
+    model = config and config.model_config
+    if not model or not model.use_mla:
+        return KilnBackend
+    return KilnSparseBackend if hasattr(model.hf_text_config, "index_topk") else KilnMLABackend

@@ -92,7 +92,7 @@ class KilnMLAImpl(MLAAttentionImpl):
         kv_b_proj: torch.nn.Module,
         **others: Any,
     ) -> None:
-        for name in "alibi_slopes", "indexer", "logits_soft_cap", "sinks", "sliding_window":
+        for name in "alibi_slopes", "logits_soft_cap", "sinks", "sliding_window":
             if others.get(name) is not None:
                 raise NotImplementedError(f"Kiln's back end does not support {name} with MLA")
         self.num_heads, self.head_size, self.scale = num_heads, head_size, scale
@@ -114,16 +114,15 @@ class KilnMLAImpl(MLAAttentionImpl):
         skip_scale: bool = False,
     ) -> None:
         if slot_mapping is not None and kv_cache.numel():
-            caches, descales = self._parts_of(kv_cache), self._descales(k_scale)
-            store(faults, k_pe, kv_c_normed[:, None], caches, slot_mapping.flatten(), **descales)
+            self._write(kv_c_normed, k_pe, kv_cache, slot_mapping.flatten(), k_scale)
 
     def forward_mqa(
         self, q: tuple[Tensor, Tensor], cache: Tensor, attn_metadata: KilnMLAMetadata, layer: Any
     ) -> tuple[Tensor, None]:
         q_latent, q_rotary = q
-        out, more = q_latent.new_empty(q_latent.shape), self._descales(layer._k_scale)
-        more["qv"] = q_latent
-        attn_metadata.decode.attend(self.mqa, q_rotary, *self._parts_of(cache), out, **more)
+        rotary, latent, more = self._keys_of(cache, layer._k_scale, len(q_latent))
+        out, more["qv"] = q_latent.new_empty(q_latent.shape), q_latent
+        attn_metadata.decode.attend(self.mqa, q_rotary, rotary, latent, out, **more)
         return out, None
 
     def forward_mha(
@@ -165,6 +164,18 @@ class KilnMLAImpl(MLAAttentionImpl):
         both = self.kv_b_proj(latent)[0].view(-1, self.num_heads, sum(self.projected))
         plain, values = both.split(self.projected, dim=-1)
         return torch.cat([plain, rotary.expand(-1, self.num_heads, -1)], dim=-1), values
+
+    def _write(
+        self, latent: Tensor, rotary: Tensor, cache: Tensor, slots: Tensor, scale: Tensor
+    ) -> None:
+        caches, descales = self._parts_of(cache), self._descales(scale)
+        store(faults, rotary, latent[:, None], caches, slots, **descales)
+
+    def _keys_of(
+        self, cache: Tensor, scale: Tensor, queries: int
+    ) -> tuple[Tensor, Tensor, Options]:
+        """k, v and the options with which so many queries read them."""
+        return *self._parts_of(cache), self._descales(scale)
 
     def _parts_of(self, cache: Tensor) -> tuple[Tensor, Tensor]:
         """The rotary part as keys and the latent as values, of (pages, page size, both)."""
