@@ -82,10 +82,8 @@ def _forward(
     if dropout_p:
         options["dropout"] = dropout_p
     if attn_mask is not None:
-        if attn_mask.shape == (
-            query.shape[0],
-            key.shape[1],
-        ):  # As diffusers' own back end reads it.
+        # As diffusers' own back end reads it.
+        if attn_mask.shape == (query.shape[0], key.shape[1]):
             attn_mask = attn_mask[:, None, None]
         options["mask" if attn_mask.dtype == torch.bool else "bias"] = attn_mask
     saves = _save_ctx and any(ctx.needs_input_grad)

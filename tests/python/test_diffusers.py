@@ -38,13 +38,14 @@ def tiny_flux(device="cpu"):
 def test_a_model_by_name(device, monkeypatch):
     model, results = tiny_flux(device)
     expected = results()
-    monkeypatch.delattr(torch.nn.functional, "scaled_dot_product_attention")
-    with attention_backend("kiln_fp8"):
-        assert 0 < relative_error(results()[0], expected[0]) < 0.01
-    model.set_attention_backend("kiln")
+    with monkeypatch.context() as patch:  # Dynamo looks that function up.
+        patch.delattr(torch.nn.functional, "scaled_dot_product_attention")
+        with attention_backend("kiln_fp8"):
+            assert 0 < relative_error(results()[0], expected[0]) < 0.01
+        model.set_attention_backend("kiln")
+        assert_close(results(), expected, atol=1e-4, rtol=1e-4)
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
-    for call in model, compiled:
-        assert_close(results(call), expected, atol=1e-4, rtol=1e-4)
+    assert_close(results(compiled), expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["padding", "bias", "causal"])
