@@ -168,7 +168,11 @@ void warm(const WarmOptions &options, bool json) {
   if (json)
     return printJson({{"bundle", options.bundle}, {"entries", entries}});
   printRow("bundle", "{}", options.bundle);
-  printRow("kernels", "{}, of which {} were compiled now", entries.size(), kiln_compile_count());
+  const uint64_t compiled = std::ranges::count_if(
+      entries, [](const Json &entry) { return entry["origin"] == "compiled"; });
+  printRow("kernels", "{}, of which {} were compiled now", entries.size(), compiled);
+  if (kiln_compile_count() > compiled)
+    printRow("added", "{} more, which the same calls may need", kiln_compile_count() - compiled);
 }
 
 } // namespace kiln::tool
