@@ -30,6 +30,7 @@ EQUAL = {
 }
 REFUSED = {
     "minimax_m3_vl_text": ("offsets", "cu_seq_lens_q: this model's indexer"),
+    "minimax_m3_vl": ("positions", "position_ids: this model's indexer"),
     "diffllama": ("continuous", "block_table: this model changes its keys or values"),
     "doge": ("continuous", "generate_batch: Kiln takes no model that makes its own attention_mask"),
 }

@@ -15,7 +15,7 @@ from kiln.transformers._keywords import translate
 from kiln.transformers._masks import Mask, resolve
 from kiln.transformers._models import is_causal
 from kiln.transformers._patterns import Pattern
-from kiln.transformers._selections import Selection, mask_of_counts
+from kiln.transformers._selections import Selection, mask_of_counts, refuse_documents
 
 _attend: Callable[..., Any] = attention
 
@@ -30,6 +30,7 @@ def attention_forward(
 ) -> tuple[Tensor, None]:
     """Takes (B, heads, tokens, width), and returns (B, tokens, heads, width)."""
     if attention_mask is None and (counts := given.get("token_counts")) is not None:
+        refuse_documents(given, counts, query.shape[2], key.shape[2])
         attention_mask = mask_of_counts(counts, query.shape[2], key.shape[2])
     options = translate(given, has_mask=isinstance(attention_mask, Tensor))
     q, k, v = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)

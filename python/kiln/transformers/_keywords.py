@@ -50,8 +50,6 @@ def translate(given: Mapping[str, Any], has_mask: bool) -> dict[str, Any]:
     """Checks all the keywords, and returns the options for those that need only a new name."""
     if given.get("output_attentions"):
         raise ValueError(f"output_attentions: Kiln keeps no weights; {_ADVICE}")
-    if given.get("block_indices") is not None and given.get("cu_seq_lens_q") is not None:
-        raise ValueError("cu_seq_lens_q: this model's indexer does not keep documents apart")
     options = {}
     for name, value in given.items():
         if value is None:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from kiln.transformers._documents import Packing, may_read
+
 _TILE_ROWS = 128
 
 
@@ -43,6 +45,14 @@ class Selection(NamedTuple):
             selected = selected.repeat_interleave(heads // selected.shape[1], 1)
         hidden = False if mask.dtype == torch.bool else torch.finfo(mask.dtype).min
         return torch.where(selected, mask[..., :keys], hidden)
+
+
+def refuse_documents(given: dict[str, Any], counts: Tensor, queries: int, keys: int) -> None:
+    """An indexer of blocks would spend its picks on other documents."""
+    packing = Packing.of(given, has_positions=may_read(counts) and bool(counts.diff().all()))
+    if packing.documents((len(counts), 1, queries, keys)) is not None:
+        name = "position_ids" if packing.starts is None else "cu_seq_lens_q"
+        raise ValueError(f"{name}: this model's indexer does not keep documents apart")
 
 
 def mask_of_counts(counts: Tensor, queries: int, keys: int) -> Tensor:
