@@ -53,6 +53,34 @@ TEST(ThreadPool, ARunEndsWithAllItsWorkDoneWhoeverElseCalls) {
   }
 }
 
+TEST(ThreadPool, RunsOnABorrowedTeamUntilThatIsReturned) {
+  kiln_cpu_team *const team = [](void (*job)(void *), void *argument, void *size) {
+    std::vector<std::jthread> members;
+    while (members.size() < *static_cast<size_t *>(size))
+      members.emplace_back(job, argument);
+  };
+  ThreadPool pool(4);
+  std::mutex mutex;
+  std::set<void *> scratches;
+  std::set<std::thread::id> threads;
+  const auto note = [&](void *scratch) {
+    const std::scoped_lock lock(mutex);
+    scratches.insert(scratch);
+    threads.insert(std::this_thread::get_id());
+  };
+  for (size_t size : {2, 4, 9}) { // Those beyond the pool's size have no scratch, and stay idle.
+    scratches.clear();
+    pool.borrow(team, &size);
+    run(pool, 1, note);
+    EXPECT_EQ(scratches.size(), std::min<size_t>(size, 4));
+  }
+  EXPECT_FALSE(threads.contains(std::this_thread::get_id()));
+
+  pool.borrow(nullptr, nullptr);
+  run(pool, 1, note);
+  EXPECT_TRUE(threads.contains(std::this_thread::get_id()));
+}
+
 TEST(ThreadPool, IsSizedByTheAffinityMask) {
   std::jthread([] {
     cpu_set_t one{};
