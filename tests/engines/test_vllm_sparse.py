@@ -26,7 +26,8 @@ def _pick_by_rule(monkeypatch):
         return picks(torch.arange(hidden_states.shape[1]))[None]
 
     monkeypatch.setattr(Indexer, "forward", in_vllm)
-    monkeypatch.setattr(DeepseekV32IndexerCache, "get_kv_cache_spec", lambda *_: None)
+    for name in "get_kv_cache_spec", "get_kv_cache_config":  # It depends on the release.
+        monkeypatch.setattr(DeepseekV32IndexerCache, name, lambda *_: None, raising=False)
     monkeypatch.setattr(DeepseekV32Indexer, "forward", in_transformers)
     # vLLM registers V3's config under this model type, so the next model would have no indexer.
     monkeypatch.setattr(CONFIG_MAPPING, "_extra_content", {})

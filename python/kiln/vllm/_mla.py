@@ -35,6 +35,7 @@ class KilnMLAMetadata:
     decode: Step
     prompts: Prompts | None
     prefill: None = None  # What vLLM's own back ends for prompts would read.
+    shardq: None = None  # And its context parallelism.
 
 
 class KilnMLAMetadataBuilder(Builder):

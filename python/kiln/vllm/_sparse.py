@@ -47,6 +47,7 @@ class KilnSparseMetadataBuilder(Builder):
 
 class KilnSparseImpl(KilnMLAImpl):
     is_sparse = True
+    supports_dense_mha_prefill = False
 
     def __init__(
         self,
@@ -60,6 +61,9 @@ class KilnSparseImpl(KilnMLAImpl):
         super().__init__(kv_cache_dtype=kv_cache_dtype, **others)
         self.is_scaled = kv_cache_dtype == SCALED_CACHE
         self.topk_indices_buffer = indexer.topk_indices_buffer if indexer else topk_indices_buffer
+
+    def record_logical_topk_ready(self) -> None:
+        """The picks are read on the stream that writes them, so no event is needed."""
 
     def _write(
         self, latent: Tensor, rotary: Tensor, cache: Tensor, slots: Tensor, scale: Tensor
