@@ -1,3 +1,4 @@
+#include "compiler/Support/Walks.h"
 #include "compiler/Transforms/Intervals.h"
 #include "compiler/Transforms/Passes.h"
 
@@ -63,8 +64,7 @@ void bypass(arith::SelectOp select, scf::ForOp loop) {
     else
       tile = scf::IfOp::create(b, whole, keep, apply).getResult(0);
   }
-  select.replaceAllUsesWith(tile);
-  select.erase();
+  supplant(select, tile);
 }
 
 struct BypassMasks : impl::BypassMasksBase<BypassMasks> {

@@ -1,3 +1,4 @@
+#include "compiler/Support/Walks.h"
 #include "compiler/Transforms/Passes.h"
 
 using namespace mlir;
@@ -52,8 +53,7 @@ struct ExpandShortcuts : impl::ExpandShortcutsBase<ExpandShortcuts> {
     for (Op op : collect<Op>(getOperation())) {
       ImplicitLocOpBuilder b(op.getLoc(), op);
       if (Value plain = spellOut(b, op, ptx)) {
-        op.replaceAllUsesWith(plain);
-        op.erase();
+        supplant(op, plain);
       }
     }
   }

@@ -1,3 +1,4 @@
+#include "compiler/Support/Walks.h"
 #include "compiler/Transforms/Divisors.h"
 #include "compiler/Transforms/Passes.h"
 
@@ -33,8 +34,7 @@ void factor(arith::AndIOp op) {
     result = arith::AddIOp::create(b, start, result);
   if (expand)
     result = tile::ExpandOp::create(b, expand.getType(), result, expand.getAxis());
-  op.replaceAllUsesWith(result);
-  op.erase();
+  supplant(op, result);
 }
 
 struct FactorBitMasks : impl::FactorBitMasksBase<FactorBitMasks> {

@@ -1,3 +1,4 @@
+#include "compiler/Support/Walks.h"
 #include "compiler/Transforms/Passes.h"
 
 #include "mlir/IR/Matchers.h"
@@ -20,8 +21,7 @@ void replaceByShift(arith::FloorDivSIOp op) {
   ImplicitLocOpBuilder b(op.getLoc(), op);
   APInt bits(divisor.getBitWidth(), divisor.logBase2());
   Value count = arith::ConstantOp::create(b, DenseElementsAttr::get(type, bits));
-  op.replaceAllUsesWith(arith::ShRSIOp::create(b, op.getLhs(), count).getResult());
-  op.erase();
+  supplant(op, arith::ShRSIOp::create(b, op.getLhs(), count));
 }
 
 struct ShiftDivisions : impl::ShiftDivisionsBase<ShiftDivisions> {

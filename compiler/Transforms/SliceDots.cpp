@@ -1,3 +1,4 @@
+#include "compiler/Support/Walks.h"
 #include "compiler/Transforms/Passes.h"
 
 #include "mlir/Interfaces/CastInterfaces.h"
@@ -57,8 +58,7 @@ void multiplyBySlices(tile::DotOp dot, int64_t deepest) {
     start = arith::ConstantOp::create(b, SplatElementsAttr::get(dot.getType(), -0.0F));
   auto index = [&](int64_t number) { return arith::ConstantIntOp::create(b, number, 32); };
   auto loop = scf::ForOp::create(b, index(0), index(depth), index(slice), start, addSlice);
-  dot.replaceAllUsesWith(loop.getResult(0));
-  dot.erase();
+  supplant(dot, loop.getResult(0));
 }
 
 struct SliceDots : impl::SliceDotsBase<SliceDots> {

@@ -1,3 +1,4 @@
+#include "compiler/Support/Walks.h"
 #include "compiler/Transforms/Feeder.h"
 
 using namespace mlir;
@@ -71,8 +72,7 @@ struct SplitF32Dots : impl::SplitF32DotsBase<SplitF32Dots> {
       return;
     auto replace = [](Operation *op, auto build) {
       ImplicitLocOpBuilder b(op->getLoc(), op);
-      op->getResult(0).replaceAllUsesWith(build(b));
-      op->erase();
+      supplant(op, build(b));
     };
     for (tile::DotOp dot : dots)
       replace(dot, [&](ImplicitLocOpBuilder &b) { return multiplyInTerms(b, dot); });

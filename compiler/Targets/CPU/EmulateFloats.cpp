@@ -1,3 +1,4 @@
+#include "compiler/Support/Walks.h"
 #include "compiler/Targets/CPU/Passes.h"
 #include "compiler/Targets/CPU/Term.h"
 
@@ -118,8 +119,7 @@ void computeInF32(Operation *op) {
     result.setType(withElements(type, b.getF32Type()));
     result = narrow({b, result}, getElementTypeOrSelf(type));
   }
-  op->getResult(0).replaceAllUsesWith(result);
-  op->erase();
+  supplant(op, result);
 }
 
 void keepInIntegers(Operation *op) {

@@ -1,6 +1,7 @@
 #include <limits>
 #include <numbers>
 
+#include "compiler/Support/Walks.h"
 #include "compiler/Targets/CPU/Passes.h"
 #include "compiler/Targets/CPU/Processor.h"
 #include "compiler/Targets/CPU/Term.h"
@@ -113,8 +114,7 @@ struct ExpandMath : impl::ExpandMathBase<ExpandMath> {
     Processor processor = Processor::of(getOperation());
     getOperation().walk([&](Operation *op) {
       if (Value expansion = expand(op, processor)) {
-        op->getResult(0).replaceAllUsesWith(expansion);
-        op->erase();
+        supplant(op, expansion);
       }
     });
   }

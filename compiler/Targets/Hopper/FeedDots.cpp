@@ -1,3 +1,4 @@
+#include "compiler/Support/Walks.h"
 #include "compiler/Targets/Hopper/Hardware.h"
 #include "compiler/Targets/Hopper/Passes.h"
 
@@ -71,8 +72,7 @@ public:
                                  fma ? fma->getOperands().drop_front() : ValueRange());
     last->getResult(0).replaceAllUsesWith(await.getResult());
     if (sum) {
-      sum.replaceAllUsesWith(await.getSums());
-      sum.erase();
+      supplant(sum, await.getSums());
     }
     if (fma)
       fma.erase();
