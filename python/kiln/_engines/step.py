@@ -47,13 +47,13 @@ class Step:
 def store(
     faults: Faults,
     k: Tensor,
-    v: Tensor,
-    caches: tuple[Tensor, Tensor],
+    v: Tensor | None,
+    caches: tuple[Tensor, Tensor | None],
     slots: Tensor,
     **descales: Any,
 ) -> None:
     """Writes new tokens into a cache. They and their slots may be padded to different counts."""
     if k.shape[0] != slots.shape[0]:
         count = min(k.shape[0], slots.shape[0])
-        k, v, slots = k[:count], v[:count], slots[:count]
+        k, v, slots = k[:count], None if v is None else v[:count], slots[:count]
     faults.call(kiln.append, k, v, *caches, slot_mapping=slots, **descales)

@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 from vllm.v1.attention.backend import AttentionCGSupport, CommonAttentionMetadata
 
-import kiln
 from kiln._attention.options import Options
 from kiln._engines.latent import LatentRows
-from kiln._engines.step import Step
+from kiln._engines.step import Step, store
 from kiln.vllm._common import Builder, faults, paged
 from kiln.vllm._mla import KilnMLAImpl, KilnMLAMetadata
 
@@ -71,13 +70,11 @@ class KilnSparseImpl(KilnMLAImpl):
         if not self.is_scaled:
             super()._write(latent, rotary, cache, slots, scale)
             return
-        count = min(len(latent), len(slots))
-        rows, places = LatentRows.of(cache), {"slot_mapping": slots[:count]}
-        faults.call(kiln.append, rotary[:count], None, rows.rotary.unsqueeze(2), None, **places)
+        rows = LatentRows.of(cache)
+        store(faults, rotary, None, (rows.rotary.unsqueeze(2), None), slots)
         parts = rows.descales.shape[-1], -1  # Each is written as a head would be.
-        new, kept = (x.unflatten(-1, parts) for x in (latent[:count], rows.latent))
-        measured = {"token_descales": True, "k_descale": rows.descales}
-        faults.call(kiln.append, new, None, kept, None, **places, **measured)
+        new, kept = (x.unflatten(-1, parts) for x in (latent, rows.latent))
+        store(faults, new, None, (kept, None), slots, token_descales=True, k_descale=rows.descales)
 
     def _keys_of(
         self, cache: Tensor, scale: Tensor, queries: int
