@@ -65,6 +65,7 @@ static void lowerForHopper(OpPassManager &pm) {
   fitDotsToTensorCores(kernels, 64);
   saveIndexWork(kernels);
   kernels.addPass(hopper::createFeedDots());
+  kernels.addPass(createStreamScalars());
   kernels.addPass(createExpandShortcuts({.ptx = true})); // Dots have taken the sums that they can.
   kernels.addPass(hopper::createUseBulkStores());
   layOut(kernels);
@@ -73,11 +74,12 @@ static void lowerForHopper(OpPassManager &pm) {
   kernels.addPass(createRotateLoops());
   tidy(kernels);
   kernels.addPass(createSinkAwaits());
-  kernels.addPass(createReleaseSlots()); // Releases follow awaits.
   kernels.addPass(createTakeTurns());
   kernels.addPass(createSplitRoles()); // The order of fetches is final.
+  kernels.addPass(hopper::createSplitWorkers());
   tidy(kernels);
-  kernels.addPass(createSinkIndices()); // CSE would undo it.
+  kernels.addPass(createReleaseSlots()); // Each role gives back what it has read.
+  kernels.addPass(createSinkIndices());  // CSE would undo it.
   kernels.addPass(hopper::createAllocateShared());
   kernels.addPass(createPlaceBarriers());
 

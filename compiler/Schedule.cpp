@@ -75,11 +75,11 @@ public:
     return success();
   }
 
-  LogicalResult setProducerRegisters(const json &count) {
-    if (!isIntegerIn(count, 24, 64) || count.get<int>() % 8 != 0)
-      return refuse("producer_registers")
-             << "must be a multiple of 8 from 24 to 64, not " << count.dump();
-    setOnKernels(pipe::kProducerRegistersAttr, b.getI32IntegerAttr(count));
+  LogicalResult setRegisters(StringRef key, const json &count, StringRef name, int most) {
+    if (!isIntegerIn(count, pipe::kFewestRegisters, most) || count.get<int>() % 8 != 0)
+      return refuse(key) << "must be a multiple of 8 from " << pipe::kFewestRegisters << " to "
+                         << most << ", not " << count.dump();
+    setOnKernels(name, b.getI32IntegerAttr(count));
     return success();
   }
 
@@ -149,6 +149,11 @@ Key count(StringRef key, StringRef mark, int low, int high) {
           [=](Scheduler &s, const json &value) { return s.setCount(key, value, mark, low, high); }};
 }
 
+Key registers(StringRef key, StringRef mark, int most) {
+  return {key,
+          [=](Scheduler &s, const json &value) { return s.setRegisters(key, value, mark, most); }};
+}
+
 Key views(StringRef key, StringRef mark) {
   return {key, [=](Scheduler &s, const json &value) { return s.markViews(key, value, mark); }};
 }
@@ -157,7 +162,9 @@ ArrayRef<Key> keys() {
   static const std::vector<Key> all = {
       count("warpgroups", pipe::kWarpgroupsAttr, 1, kMaxWarpgroups),
       flag("split_columns", pipe::kSplitColumnsAttr),
-      {"producer_registers", &Scheduler::setProducerRegisters},
+      count("late_warpgroups", pipe::kLateWarpgroupsAttr, 1, kMaxWarpgroups - 1),
+      registers("late_registers", pipe::kLateRegistersAttr, 232),
+      registers("producer_registers", pipe::kProducerRegistersAttr, 64),
       {"rings", &Scheduler::setRings},
       views("in_registers", pipe::kInRegistersAttr),
       views("read_once", pipe::kReadOnceAttr),

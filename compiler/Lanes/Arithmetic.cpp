@@ -13,49 +13,61 @@ namespace {
 Value applyToElement(Emitter &e, Operation *op, ValueRange operands) {
   if (Value result = e.machine.approximate(op, operands))
     return result;
+  if (isa<arith::SelectOp>(op))
+    return e.b.createOrFold<arith::SelectOp>(operands[0], operands[1], operands[2]);
   Type type = heldAs(getElementTypeOrSelf(op->getResult(0)));
   return e.b.create(op->getLoc(), op->getName().getIdentifier(), operands, type, op->getAttrs())
       ->getResult(0);
 }
 
-/// A number as a float of 16 or 32 bits. An integer is signed or not as `cast` takes it.
-Value widen(Emitter &e, Operation *cast, Value element, Type type) {
-  if (element.getType().isInteger())
-    return e.b.create(cast->getLoc(), cast->getName().getIdentifier(), element, type)->getResult(0);
+/// A float as one of 16 or 32 bits.
+Value convert(Emitter &e, Value number, Type type) {
+  if (number.getType() == type)
+    return number;
   Type f32 = e.b.getF32Type();
-  Value wide = element.getType() == f32 ? element : arith::ExtFOp::create(e.b, f32, element);
+  Value wide = number.getType() == f32 ? number : arith::ExtFOp::create(e.b, f32, number);
   return type == f32 ? wide : arith::TruncFOp::create(e.b, type, wide);
 }
 
 /// For a number that bf16 holds exactly. Cutting is four times as fast as rounding.
 Value cutToBf16(Emitter &e, Value number) {
-  Type f32 = e.b.getF32Type();
-  Value wide = number.getType() == f32 ? number : arith::ExtFOp::create(e.b, f32, number);
-  Value bits = arith::BitcastOp::create(e.b, e.b.getI32Type(), wide);
+  Value bits =
+      arith::BitcastOp::create(e.b, e.b.getI32Type(), convert(e, number, e.b.getF32Type()));
   return unpack(e.b, bits, e.b.getBF16Type()).back();
 }
 
-/// The hardware converts pairs.
-void lowerFp8Cast(Emitter &e, Operation *op) {
-  Type from = getElementTypeOrSelf(op->getOperand(0)), to = getElementTypeOrSelf(op->getResult(0));
-  Registers elements = e.registers(op->getOperand(0)), results;
-  if (tile::isFp8(to))
-    for (Value &element : elements)
-      element = widen(e, op, element, e.b.getF32Type());
-  for (size_t index = 0; index < elements.size(); index += 2) {
-    Value low = elements[index], high = elements[std::min(index + 1, elements.size() - 1)];
-    llvm::append_range(results, tile::isFp8(to) ? e.machine.roundToFp8(to, low, high)
-                                                : e.machine.widenFp8(from, low, high));
-  }
+/// The hardware converts to and from fp8 in pairs.
+Registers inPairs(ValueRange elements, function_ref<Registers(Value, Value)> convertPair) {
+  Registers results;
+  for (size_t index = 0; index < elements.size(); index += 2)
+    llvm::append_range(
+        results, convertPair(elements[index], elements[std::min(index + 1, elements.size() - 1)]));
   results.truncate(elements.size());
+  return results;
+}
+
+/// An integer is signed or not as `cast` takes it.
+Registers roundToFp8(Emitter &e, Operation *cast) {
+  Type fp8 = getElementTypeOrSelf(cast->getResult(0)), f32 = e.b.getF32Type();
+  auto wide = llvm::map_to_vector(e.registers(cast->getOperand(0)), [&](Value element) -> Value {
+    if (!element.getType().isInteger())
+      return convert(e, element, f32);
+    return e.b.create(cast->getLoc(), cast->getName().getIdentifier(), element, f32)->getResult(0);
+  });
+  Registers bytes =
+      inPairs(wide, [&](Value low, Value high) { return e.machine.roundToFp8(fp8, low, high); });
   // ptxas rounds straight into either half of a word, if it is packed at once.
-  for (size_t index = 0; tile::isFp8(to) && index + 4 <= results.size(); index += 4)
-    llvm::copy(unpackAll(e.b, packAll(e.b, ValueRange(results).slice(index, 4)), to),
-               &results[index]);
-  if (tile::isFp8(from) && to != results.front().getType())
-    for (Value &element : results)
-      element = to.isBF16() ? cutToBf16(e, element) : widen(e, op, element, to);
-  e.define(op->getResult(0), results);
+  for (size_t index = 0; index + 4 <= bytes.size(); index += 4)
+    llvm::copy(unpackAll(e.b, packAll(e.b, ValueRange(bytes).slice(index, 4)), fp8), &bytes[index]);
+  return bytes;
+}
+
+Registers widenFp8(Emitter &e, ValueRange bytes, Type fp8, Type wide) {
+  Registers numbers =
+      inPairs(bytes, [&](Value low, Value high) { return e.machine.widenFp8(fp8, low, high); });
+  for (Value &number : numbers)
+    number = wide.isBF16() ? cutToBf16(e, number) : convert(e, number, wide);
+  return numbers;
 }
 
 /// Reduces in a few interleaved chains: one chain would wait on itself at every step.
@@ -100,8 +112,11 @@ Registers fold(Emitter &e, tile::Combiner combiner, Value source, int axis, Arra
 void lowerElementwise(Emitter &e, Operation *op) {
   assert(op->hasTrait<OpTrait::Elementwise>() && "the passes left an op that has no lowering");
   Value result = op->getResult(0);
-  if (tile::isFp8(op->getOperands().back().getType()) != tile::isFp8(result.getType()))
-    return lowerFp8Cast(e, op);
+  Type from = getElementTypeOrSelf(op->getOperands().back()), to = getElementTypeOrSelf(result);
+  if (tile::isFp8(from) != tile::isFp8(to))
+    return e.define(result, tile::isFp8(to)
+                                ? roundToFp8(e, op)
+                                : widenFp8(e, e.registers(op->getOperand(0)), from, to));
   auto operands = llvm::map_to_vector(op->getOperands(), [&](Value v) { return e.registers(v); });
   Registers elements;
   for (int index : llvm::seq(tile::isTile(result) ? registersOf(tile::typeOf(result)) : 1)) {
@@ -126,6 +141,11 @@ void lower(Emitter &e, arith::ConstantOp op) {
   e.define(op, Registers(splat ? registersOf(tile::typeOf(op)) : 1, scalar));
 }
 
+/// A role may still carry a scalar that only another has a use for.
+void lower(Emitter &e, ub::PoisonOp op) {
+  e.define(op, LLVM::PoisonOp::create(e.b, heldAs(op.getType())).getResult());
+}
+
 void lower(Emitter &e, tile::ArangeOp op) {
   e.define(op, llvm::to_vector_of<Value>(e.positions(spreadOf(op.getType(), 0))));
 }
@@ -146,6 +166,24 @@ void lower(Emitter &e, arith::AndIOp op) {
   e.define(op, llvm::map_to_vector(spread.registerOffsets(), [&](int offset) -> Value {
              return first + (offset & mask.getSExtValue());
            }));
+}
+
+/// An edge that lies between a thread's registers, as that of a concatenation may, is known here.
+void lower(Emitter &e, arith::CmpIOp op) {
+  lowerElementwise(e, op);
+  APInt edge;
+  auto places = op.getLhs().getDefiningOp<tile::ExpandOp>();
+  if (!places || !places.getSource().getDefiningOp<tile::ArangeOp>() ||
+      op.getPredicate() != arith::CmpIPredicate::slt ||
+      !matchPattern(op.getRhs(), m_ConstantInt(&edge)))
+    return;
+  SmallVector<int> offsets = spreadOf(places.getSource().getType(), 0).registerOffsets();
+  const int64_t lastFirst = places.getSource().getType().getDimSize(0) - 1 - offsets.back();
+  Registers answers = e.registers(op);
+  for (auto [answer, offset] : llvm::zip_equal(answers, offsets))
+    if (edge.sle(offset) || edge.sgt(offset + lastFirst))
+      answer = Int(e.b, edge.sgt(offset), 1);
+  e.define(op, answers);
 }
 
 void lower(Emitter &e, arith::BitcastOp op) {
@@ -182,6 +220,12 @@ void lower(Emitter &e, tile::BroadcastOp op) {
     for (size_t column : llvm::seq(count(op, 1)))
       elements.push_back(source[row % height * width + column % width]);
   e.define(op, elements);
+}
+
+void lower(Emitter &e, tile::WindowOp op) {
+  Registers source = e.registers(op.getSource());
+  e.define(op, llvm::map_to_vector(registersOf(op).value_or(SmallVector<int>()),
+                                   [&](int index) { return source[index]; }));
 }
 
 void lower(Emitter &e, tile::ReduceOp op) {

@@ -31,6 +31,8 @@ SmallVector<Type> flatTypes(TypeRange types) {
   return flat;
 }
 
+} // namespace
+
 Registers flatten(Emitter &e, ValueRange values) {
   Registers flat;
   for (Value value : values) {
@@ -59,13 +61,11 @@ void defineFlat(Emitter &e, ValueRange values, ValueRange flat) {
 }
 
 /// Lowers a block where the builder stands, and gives what its terminator hands on.
-Registers lowerBody(Emitter &e, Block &block, ValueRange arguments) {
+static Registers lowerBody(Emitter &e, Block &block, ValueRange arguments) {
   defineFlat(e, block.getArguments(), arguments);
   e.lowerBlock(block);
   return flatten(e, block.getTerminator()->getOperands());
 }
-
-} // namespace
 
 void lower(Emitter &e, scf::ForOp op) {
   auto loop = scf::ForOp::create(

@@ -110,11 +110,12 @@ void Emitter::lowerBlock(Block &block) {
 void Emitter::lowerOp(Operation *op) {
   auto byOverload = [&](auto typed) { lower(*this, typed); };
   TypeSwitch<Operation *>(op)
-      .Case<arith::ConstantOp, arith::AndIOp, arith::BitcastOp, tile::RoundToByteOp>(byOverload)
+      .Case<arith::ConstantOp, ub::PoisonOp, arith::AndIOp, arith::CmpIOp, arith::BitcastOp,
+            tile::RoundToByteOp>(byOverload)
       .Case<scf::ForOp, scf::IfOp, scf::WhileOp>(byOverload)
-      .Case<tile::ArangeOp, tile::SplatOp, tile::ExpandOp, tile::BroadcastOp, tile::ReduceOp,
-            tile::TotalOp, tile::ScanOp, tile::AnyRowOp, tile::ExtentOp, tile::LoadOp,
-            tile::StoreOp, FoldOp>(byOverload)
+      .Case<tile::ArangeOp, tile::SplatOp, tile::ExpandOp, tile::BroadcastOp, tile::WindowOp,
+            tile::ReduceOp, tile::TotalOp, tile::ScanOp, tile::AnyRowOp, tile::ExtentOp,
+            tile::LoadOp, tile::StoreOp, FoldOp>(byOverload)
       .Default([&](Operation *) { lowerElementwise(*this, op); });
 }
 

@@ -5,6 +5,7 @@
 #include "compiler/Codegen/Arguments.h"
 #include "compiler/Dialect/Pipe/Pipe.h"
 #include "compiler/Lanes/Machine.h"
+#include "mlir/Dialect/UB/IR/UBOps.h"
 
 namespace kiln::lanes {
 
@@ -74,13 +75,16 @@ private:
 // Arithmetic.cpp
 void lowerElementwise(Emitter &e, mlir::Operation *op);
 void lower(Emitter &e, mlir::arith::ConstantOp op);
+void lower(Emitter &e, mlir::ub::PoisonOp op);
 void lower(Emitter &e, mlir::arith::AndIOp op);
+void lower(Emitter &e, mlir::arith::CmpIOp op);
 void lower(Emitter &e, mlir::arith::BitcastOp op);
 void lower(Emitter &e, tile::RoundToByteOp op);
 void lower(Emitter &e, tile::ArangeOp op);
 void lower(Emitter &e, tile::SplatOp op);
 void lower(Emitter &e, tile::ExpandOp op);
 void lower(Emitter &e, tile::BroadcastOp op);
+void lower(Emitter &e, tile::WindowOp op);
 void lower(Emitter &e, tile::ReduceOp op);
 void lower(Emitter &e, tile::TotalOp op);
 void lower(Emitter &e, tile::ScanOp op);
@@ -88,6 +92,9 @@ void lower(Emitter &e, tile::AnyRowOp op);
 void lower(Emitter &e, pipe::FoldOp op);
 
 // Control.cpp
+/// The registers of these values, with narrow elements several to a word; and the way back.
+Registers flatten(Emitter &e, mlir::ValueRange values);
+void defineFlat(Emitter &e, mlir::ValueRange values, mlir::ValueRange flat);
 void lower(Emitter &e, mlir::scf::ForOp op);
 void lower(Emitter &e, mlir::scf::IfOp op);
 void lower(Emitter &e, mlir::scf::WhileOp op);
@@ -120,5 +127,20 @@ Place step(Emitter &e, Place from, const tile::Access &access, int axis, mlir::V
 /// Given only that of the rows, the place where each of its rows starts in the view.
 llvm::SmallVector<Place> locate(Emitter &e, const tile::Access &access,
                                 llvm::ArrayRef<pipe::SpreadAttr> spreads);
+
+// Runs.cpp
+/// How a matrix that lies along a view's rows moves, `length` neighbours at a time.
+struct Runs {
+  /// What launches see to. The rest is tested as the kernel runs.
+  enum Promise : uint8_t { Nothing, Aligned, Whole };
+
+  int length;
+  Promise promise = Nothing;
+};
+
+/// Whether each row of a view is made of aligned runs of this length.
+Int liesInRuns(Emitter &e, mlir::Value view, int length);
+void lower(Emitter &e, tile::LoadOp op, Runs runs);
+void lower(Emitter &e, tile::StoreOp op, Runs runs);
 
 } // namespace kiln::lanes

@@ -53,7 +53,7 @@ public:
     Value lhs = dot.getLhs();
     Operand rhs = seeThroughTranspose(dot.getRhs());
     tile::LoadOp load = asFetchable(lhs);
-    bool isShared = load && !scheduled(load, kInRegistersAttr);
+    bool isShared = load && !scheduled(load.getView(), kInRegistersAttr);
     if (tile::isFp8(lhs.getType()) && hardware.reordersFp8())
       isShared = rhs.transposed; // Read down its rows, a right operand comes in that other order.
 

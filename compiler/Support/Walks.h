@@ -1,5 +1,6 @@
 #pragma once
 
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Iterators.h"
 #include "mlir/IR/Operation.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
@@ -12,6 +13,17 @@ llvm::SmallVector<Op> collect(mlir::Operation *root) {
   llvm::SmallVector<Op> ops;
   root->walk([&](Op op) { ops.push_back(op); });
   return ops;
+}
+
+/// The results of the ops under `root` and the values that its loops carry, outer ones first.
+inline llvm::SmallVector<mlir::Value> valuesIn(mlir::Operation *root) {
+  llvm::SmallVector<mlir::Value> values;
+  root->walk<mlir::WalkOrder::PreOrder>([&](mlir::Operation *op) {
+    llvm::append_range(values, op->getResults());
+    if (auto loop = llvm::dyn_cast<mlir::scf::ForOp>(op))
+      llvm::append_range(values, loop.getRegionIterArgs());
+  });
+  return values;
 }
 
 /// Whether `root` is, or holds, an op of one of these kinds.

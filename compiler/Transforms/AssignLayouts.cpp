@@ -76,12 +76,6 @@ Value canonical(Value vector) {
   return vector;
 }
 
-void setTileType(Value value, RankedTensorType type) {
-  value.setType(type);
-  if (auto constant = value.getDefiningOp<arith::ConstantOp>())
-    constant.setValueAttr(cast<DenseElementsAttr>(constant.getValue()).reshape(type));
-}
-
 class Assigner {
 public:
   explicit Assigner(func::FuncOp kernel)
@@ -89,20 +83,12 @@ public:
         hasCrew(tile::crewOf(kernel) > 1) {}
 
   void run() {
-    SmallVector<Value> tiles;
-    kernel.walk<WalkOrder::PreOrder>([&](Operation *op) {
-      llvm::append_range(tiles, llvm::make_filter_range(op->getResults(), tile::isTile));
-      if (auto loop = dyn_cast<scf::ForOp>(op))
-        llvm::append_range(tiles, llvm::make_filter_range(loop.getRegionIterArgs(), tile::isTile));
-    });
+    auto tiles = llvm::filter_to_vector(valuesIn(kernel), tile::isTile);
     SmallVector<Value> vectors = llvm::filter_to_vector(tiles, isVector);
     chooseAxes(vectors);
 
     for (Value tile : tiles)
       setTileType(tile, isVector(tile) ? along(tile, axisOf(tile)) : asMatrix(tile));
-    kernel.walk([](AwaitOp await) {
-      await.getPending().setType(PendingType::get(await.getContext(), await.getResult().getType()));
-    });
 
     SmallVector<OpOperand *> uses;
     for (Value vector : vectors)
@@ -228,6 +214,8 @@ struct AssignLayouts : impl::AssignLayoutsBase<AssignLayouts> {
                exchange(b, transpose.getSource(), transpose.getType(), /*transposed=*/true));
     }
     for (auto window : collect<tile::WindowOp>(kernel)) {
+      if (tile::crewOf(kernel) == 1 && registersOf(window)) // A crew's layouts may still change.
+        continue;
       ImplicitLocOpBuilder b(window.getLoc(), window);
       supplant(window, exchange(b, window.getSource(), window.getType(),
                                 /*transposed=*/false, window.getOriginAttr()));

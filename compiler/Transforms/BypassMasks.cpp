@@ -15,23 +15,25 @@ namespace kiln {
 namespace {
 
 /// The selects of `loop` that choose by `mask`, or by a broadcast of it.
-void findSelects(Value mask, scf::ForOp loop, SmallVectorImpl<arith::SelectOp> &selects) {
+void findSelects(Value mask, scf::ForOp loop, SetVector<arith::SelectOp> &selects) {
   for (OpOperand &use : mask.getUses()) {
     Operation *user = use.getOwner();
     if (isa<tile::ExpandOp, tile::BroadcastOp>(user))
       findSelects(user->getResult(0), loop, selects);
     else if (isa<arith::SelectOp>(user) && use.getOperandNumber() == 0 && loop->isAncestor(user))
-      selects.push_back(cast<arith::SelectOp>(user));
+      selects.insert(cast<arith::SelectOp>(user));
   }
 }
 
-SmallVector<Value> conjunctsOf(Value mask) {
-  auto both = mask.getDefiningOp<arith::AndIOp>();
+/// What `mask` is made of by `Join`.
+template <typename Join>
+SmallVector<Value> termsOf(Value mask) {
+  auto both = mask.getDefiningOp<Join>();
   if (!both)
     return {mask};
-  SmallVector<Value> conjuncts = conjunctsOf(both.getLhs());
-  llvm::append_range(conjuncts, conjunctsOf(both.getRhs()));
-  return conjuncts;
+  SmallVector<Value> terms = termsOf<Join>(both.getLhs());
+  llvm::append_range(terms, termsOf<Join>(both.getRhs()));
+  return terms;
 }
 
 /// Repeats, where the builder stands, the loads and element-wise steps by which `loop` makes
@@ -51,7 +53,7 @@ Value recompute(OpBuilder &b, Value tile, scf::ForOp loop, IRMapping &copies) {
 void bypass(arith::SelectOp select, scf::ForOp loop) {
   ImplicitLocOpBuilder b(select.getLoc(), select);
   Value tile = select.getTrueValue();
-  for (Value part : conjunctsOf(select.getCondition())) {
+  for (Value part : termsOf<arith::AndIOp>(select.getCondition())) {
     auto keep = [&](OpBuilder &, Location) { scf::YieldOp::create(b, tile); };
     auto apply = [&](OpBuilder &, Location) {
       IRMapping copies;
@@ -70,8 +72,10 @@ void bypass(arith::SelectOp select, scf::ForOp loop) {
 struct BypassMasks : impl::BypassMasksBase<BypassMasks> {
   void runOnOperation() override {
     for (auto skip : collect<tile::SkipUnlessOp>(getOperation())) {
-      SmallVector<arith::SelectOp> selects;
+      SetVector<arith::SelectOp> selects;
       findSelects(skip.getMask(), skip.getLoop(), selects);
+      for (Value part : termsOf<arith::OrIOp>(skip.getMask()))
+        findSelects(part, skip.getLoop(), selects);
       for (arith::SelectOp select : selects)
         bypass(select, skip.getLoop());
     }

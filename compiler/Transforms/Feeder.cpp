@@ -91,12 +91,8 @@ tile::LoadOp Feeder::asFetchable(Value value) const {
   return can ? load : nullptr;
 }
 
-Attribute Feeder::scheduled(tile::LoadOp load, StringRef name) {
-  return kernel.getArgAttr(cast<BlockArgument>(load.getView()).getArgNumber(), name);
-}
-
 IntegerAttr Feeder::depthOf(tile::LoadOp load) {
-  return cast_or_null<IntegerAttr>(scheduled(load, kDepthAttr));
+  return cast_or_null<IntegerAttr>(scheduled(load.getView(), kDepthAttr));
 }
 
 Value Feeder::inShared(Value value) {

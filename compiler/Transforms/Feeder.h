@@ -42,9 +42,7 @@ protected:
 
   /// The load that `value` is, or is rounded from, if that can fill a ring.
   tile::LoadOp asFetchable(mlir::Value value) const;
-  /// What the schedule says of the view that is loaded from.
-  mlir::Attribute scheduled(tile::LoadOp load, llvm::StringRef name);
-  mlir::IntegerAttr depthOf(tile::LoadOp load);
+  static mlir::IntegerAttr depthOf(tile::LoadOp load);
 
   /// A slot that holds `value`, or else a copy that workers share.
   mlir::Value inShared(mlir::Value value);

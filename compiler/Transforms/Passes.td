@@ -19,7 +19,7 @@ def BypassMasks : KernelPass<"bypass-masks"> {
     Each conjunct of a `tile.skip_unless` mask is judged over intervals, with a few scalar steps in
     each iteration, and is computed and applied only where it might be false. On an H100 that is as
     fast as separate loops for masked and unmasked iterations, in half the code. The loads that a
-    conjunct needs move into its branch.
+    conjunct needs move into its branch. Masks that are joined by `|` are each treated so.
   }];
 }
 
@@ -99,7 +99,7 @@ def AssignLayouts : KernelPass<"assign-layouts"> {
     Every matrix takes the layout of the accumulator (`pipe.fragment`), so that work between dots
     stays in registers. A vector lies along its rows or its columns, as its neighbours do, and
     for a running sum along each warp's lanes. What must cross warps goes through shared memory:
-    transposes, windows, and vectors needed two ways that cannot simply be computed twice.
+    transposes, some windows, and vectors needed two ways that cannot simply be computed twice.
   }];
 }
 
@@ -162,6 +162,14 @@ def SplitRoles : KernelPass<"split-roles"> {
   }];
   let dependentDialects = ["::kiln::pipe::PipeDialect", "::mlir::scf::SCFDialect",
                            "::mlir::ub::UBDialect"];
+}
+
+def StreamScalars : KernelPass<"stream-scalars"> {
+  let summary = "Bring the f32 scalars that a loop of dots loads through rings, if they are few";
+  let description = [{
+    A loader then works out their addresses and waits for memory, where workers would do so between
+    one dot and the next.
+  }];
 }
 
 def PlaceBarriers : KernelPass<"place-barriers"> {

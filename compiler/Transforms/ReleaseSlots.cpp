@@ -25,7 +25,7 @@ Operation *lastReader(Value slot, Block *block) {
 /// Releases `slot` once on every path through `block`, unless it is handed on to another value.
 void releaseIn(Block *block, Value slot) {
   Operation *last = lastReader(slot, block);
-  if (last && !isa<ReadOp>(last) && llvm::is_contained(last->getOperands(), slot))
+  if (last && !isa<ReadOp, PeekOp>(last) && llvm::is_contained(last->getOperands(), slot))
     return;
   if (auto branch = dyn_cast_if_present<scf::IfOp>(last); branch && branch.elseBlock()) {
     releaseIn(branch.thenBlock(), slot);
@@ -43,13 +43,7 @@ void releaseIn(Block *block, Value slot) {
 
 struct ReleaseSlots : impl::ReleaseSlotsBase<ReleaseSlots> {
   void runOnOperation() override {
-    SmallVector<Value> values;
-    getOperation().walk([&](Operation *op) {
-      llvm::append_range(values, op->getResults());
-      if (auto loop = dyn_cast<scf::ForOp>(op))
-        llvm::append_range(values, loop.getRegionIterArgs());
-    });
-    for (Value value : values)
+    for (Value value : valuesIn(getOperation()))
       if (isa<SlotType>(value.getType()))
         releaseIn(value.getParentBlock(), value);
   }

@@ -135,6 +135,8 @@ void rotate(scf::ForOp loop, MmaOp late) {
 
 struct RotateLoops : impl::RotateLoopsBase<RotateLoops> {
   void runOnOperation() override {
+    if (getOperation()->hasAttr(kLateWarpgroupsAttr))
+      return;
     for (auto loop : collect<scf::ForOp>(getOperation())) {
       auto dots = loop.getOps<MmaOp>();
       auto late = llvm::find_if(dots, [](MmaOp mma) { return mma.getStage() != 0; });

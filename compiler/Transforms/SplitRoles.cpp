@@ -199,7 +199,7 @@ private:
 
   /// Adds a role that starts as a copy of the whole kernel.
   void addRole(StringRef name, bool workers, function_ref<void(RoleOp, IRMapping &)> specialize) {
-    auto role = RoleOp::create(b, name, workers);
+    auto role = RoleOp::create(b, name, workers, /*late=*/false);
     OpBuilder::InsertionGuard guard(b);
     b.createBlock(&role.getRegion());
     IRMapping map;
@@ -238,8 +238,7 @@ private:
   /// Has a loader tell the dispatcher when only the lead is left of its last loop, or else when it
   /// is done.
   void askForMore(tile::TicketsOp copy) {
-    auto given = kernel->getAttrOfType<IntegerAttr>(kTicketLeadAttr);
-    int64_t lead = given ? given.getInt() : kTicketLead;
+    const int64_t lead = countOf(kernel, kTicketLeadAttr, kTicketLead);
     auto inLoops = llvm::filter_to_vector(collect<FillOp>(copy), [](FillOp fill) {
       return fill->getParentOfType<scf::ForOp>() != nullptr;
     });

@@ -152,7 +152,7 @@ TEST_F(Sabotage, Addresses) {
   EXPECT_THAT(outcome(smallMatmul(), adding("stmatrix", 0, 1 << 18)),
               HasSubstr("lie outside the block's"));
   EXPECT_THAT(outcome(smallMatmul(), adding("stmatrix", 0, 8)), HasSubstr("not aligned to 16"));
-  EXPECT_THAT(outcome(Backward(128, 128), adding("st.global", 0, 4)),
+  EXPECT_THAT(outcome(Backward(128, 128), adding("st.global", 0, 8)),
               HasSubstr("outside every allocation"));
 }
 

@@ -102,11 +102,47 @@ int registersOf(RankedTensorType tile) {
   return count;
 }
 
+/// The digits that threads choose, each with how far a step of it moves.
+static SmallVector<std::pair<Digit, int>> threadSteps(SpreadAttr spread) {
+  SmallVector<std::pair<Digit, int>> steps;
+  for (auto [index, digit] : llvm::enumerate(spread.getDigits()))
+    if (!digit.picksRegister())
+      steps.emplace_back(digit, spread.weightOf(index));
+  return steps;
+}
+
+std::optional<SmallVector<int>> registersOf(tile::WindowOp window) {
+  SmallVector<int> registers{0};
+  for (auto [from, to, origin] :
+       llvm::zip_equal(spreadsOf(window.getSource()), spreadsOf(window), window.getOrigin())) {
+    if (threadSteps(from) != threadSteps(to))
+      return {};
+    SmallVector<int> held = from.registerOffsets(), finer;
+    for (int coarse : registers)
+      for (int offset : to.registerOffsets()) {
+        const int *found = llvm::find(held, (offset + origin) % sizeOf(from.getDigits()));
+        if (found == held.end())
+          return {};
+        finer.push_back(static_cast<int>(coarse * held.size() + (found - held.begin())));
+      }
+    registers = std::move(finer);
+  }
+  return registers;
+}
+
 RankedTensorType laidOut(Type element, ArrayRef<SpreadAttr> spreads) {
   auto shape = llvm::map_to_vector(
       spreads, [](SpreadAttr spread) -> int64_t { return sizeOf(spread.getDigits()); });
   auto layout = ArrayAttr::get(element.getContext(), llvm::to_vector_of<Attribute>(spreads));
   return RankedTensorType::get(shape, element, layout);
+}
+
+void setTileType(Value tile, RankedTensorType type) {
+  tile.setType(type);
+  if (auto constant = tile.getDefiningOp<arith::ConstantOp>())
+    constant.setValueAttr(cast<DenseElementsAttr>(constant.getValue()).reshape(type));
+  if (auto await = tile.getDefiningOp<AwaitOp>(); await && tile == await.getResult())
+    await.getPending().setType(PendingType::get(tile.getContext(), type));
 }
 
 } // namespace kiln::pipe

@@ -1,6 +1,7 @@
 #include "compiler/Dialect/Pipe/Pipe.h"
 
 #include "mlir/IR/DialectImplementation.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -30,6 +31,12 @@ RankedTensorType kiln::pipe::tileOf(Value value) {
   return TypeSwitch<Type, RankedTensorType>(value.getType())
       .Case<RingType, SlotType, SharedType, PendingType>([](auto type) { return type.getTile(); })
       .Default([](Type type) { return cast<RankedTensorType>(type); });
+}
+
+Attribute kiln::pipe::scheduled(Value view, StringRef name) {
+  auto argument = cast<BlockArgument>(view);
+  return cast<FunctionOpInterface>(argument.getOwner()->getParentOp())
+      .getArgAttr(argument.getArgNumber(), name);
 }
 
 MmaOp AwaitOp::getMma() { return getPending().getDefiningOp<MmaOp>(); }

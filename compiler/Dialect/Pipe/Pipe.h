@@ -9,6 +9,7 @@ constexpr int kWarpgroupThreads = 128;
 constexpr int kWarpgroupWarps = 4;
 constexpr int kWarpgroupRows = 64; ///< Of a matrix instruction's result, 16 to a warp.
 constexpr int kRelayParts = 2;
+constexpr int kFewestRegisters = 24; ///< That a thread can be left with.
 
 /// One digit of a `SpreadAttr`.
 struct Digit {
@@ -46,6 +47,10 @@ constexpr llvm::StringLiteral kWarpgroupsAttr = "pipe.warpgroups"; ///< How many
 constexpr llvm::StringLiteral kProducerRegistersAttr = "pipe.producer_registers";
 /// Warpgroups share each tile by columns, and not by rows.
 constexpr llvm::StringLiteral kSplitColumnsAttr = "pipe.split_columns";
+/// So many more warpgroups take the dots of stage 1 and all that follows from them, by columns.
+constexpr llvm::StringLiteral kLateWarpgroupsAttr = "pipe.late_warpgroups";
+/// How many registers each of their threads has.
+constexpr llvm::StringLiteral kLateRegistersAttr = "pipe.late_registers";
 constexpr llvm::StringLiteral kTurnsAttr = "pipe.turns";
 constexpr llvm::StringLiteral kStridedTicketsAttr = "pipe.strided_tickets";
 /// A block draws its next ticket when this many steps of the present one are still to be loaded.
@@ -76,9 +81,16 @@ constexpr llvm::StringLiteral kPassingAttr = "pipe.passing";
 /// On a lowered op: the matrix instruction that it will become, if its name does not say.
 constexpr llvm::StringLiteral kInstructionAttr = "kiln.instruction";
 
-inline int warpgroupsOf(mlir::Operation *kernel) {
-  return static_cast<int>(kernel->getAttrOfType<mlir::IntegerAttr>(kWarpgroupsAttr).getInt());
+/// One of the counts above.
+inline int countOf(mlir::Operation *kernel, llvm::StringRef name, int otherwise = 0) {
+  auto count = kernel->getAttrOfType<mlir::IntegerAttr>(name);
+  return count ? static_cast<int>(count.getInt()) : otherwise;
 }
+
+inline int warpgroupsOf(mlir::Operation *kernel) { return countOf(kernel, kWarpgroupsAttr); }
+
+/// What the schedule says of a view.
+mlir::Attribute scheduled(mlir::Value view, llvm::StringRef name);
 
 /// Of a scalar, or of one element of a tile, in memory.
 inline int bytesOf(mlir::Type type) {
@@ -121,7 +133,13 @@ SpreadAttr stretchInRuns(SpreadAttr pattern, int size);
 /// How many of a tile's elements each thread holds.
 int registersOf(mlir::RankedTensorType tile);
 
+/// For each of a thread's elements of a window, which of its own of the source that is. Nothing if
+/// some lie in other threads.
+std::optional<llvm::SmallVector<int>> registersOf(tile::WindowOp window);
+
 /// The type of a tile with this layout, which implies its shape.
 mlir::RankedTensorType laidOut(mlir::Type element, llvm::ArrayRef<SpreadAttr> spreads);
+/// Gives a tile such a type, and with it the constant or the dot in flight that it comes from.
+void setTileType(mlir::Value tile, mlir::RankedTensorType type);
 
 } // namespace kiln::pipe

@@ -7,15 +7,16 @@ include "compiler/Dialect/Pipe/Pipe.td"
 def Pipe_RoleOp : Pipe_Op<"role", [Pipe_WithoutRoles, SingleBlock, NoTerminator]> {
   let summary = "a program that runs beside the kernel's other roles";
   let description = [{
-    The workers are the threads that hold tiles. Every other role is a single warp.
+    Workers are the threads that hold tiles, and `late` ones have warpgroups of their own. Every
+    other role is a single warp.
 
     ```mlir
     pipe.role "workers" workers { ... }
     ```
   }];
-  let arguments = (ins StrAttr:$name, UnitAttr:$workers);
+  let arguments = (ins StrAttr:$name, UnitAttr:$workers, UnitAttr:$late);
   let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat = "$name (`workers` $workers^)? $region attr-dict";
+  let assemblyFormat = "$name (`late` $late^)? (`workers` $workers^)? $region attr-dict";
 }
 
 def Pipe_NextTicketOp : Pipe_Op<"next_ticket"> {
@@ -148,6 +149,13 @@ def Pipe_FillOp : Pipe_Op<"fill", [Pipe_ForWarps, AttrSizedOperandSegments]> {
   let hasVerifier = 1;
 }
 
+def Pipe_PutOp : Pipe_Op<"put", [Pipe_ForWorkers]> {
+  let summary = "waits until the ring's next slot is free, and writes a tile there for other workers";
+  let arguments = (ins Pipe_Ring:$ring, Tile_Tile:$source);
+  let assemblyFormat = "$ring `,` $source attr-dict `:` qualified(type($ring)) `,` type($source)";
+  let hasVerifier = 1;
+}
+
 def Pipe_LandOp : Pipe_Op<"land", [Pipe_WithoutRoles]> {
   let summary = "with no roles, waits until this thread's part of the ring's last fill is there";
   let description = [{
@@ -202,6 +210,14 @@ def Pipe_ReadOp : Pipe_Op<"read", [Pipe_ForWorkers, MemoryEffects<[MemRead]>]> {
   let assemblyFormat = [{
     $source (`transposed` $transposed^)? attr-dict `:` type($source) `->` type($result)
   }];
+  let hasVerifier = 1;
+}
+
+def Pipe_PeekOp : Pipe_Op<"peek", [Pipe_ForWorkers, MemoryEffects<[MemRead]>]> {
+  let summary = "reads a slot of one element as a scalar";
+  let arguments = (ins Pipe_Slot:$slot);
+  let results = (outs Tile_Scalar:$result);
+  let assemblyFormat = "$slot attr-dict `:` qualified(type($slot)) `->` type($result)";
   let hasVerifier = 1;
 }
 

@@ -84,6 +84,18 @@ LogicalResult ReadOp::verify() {
                       tileOf(getSource()).getElementType());
 }
 
+LogicalResult PutOp::verify() {
+  return tileOf(getSource()).dropEncoding() == tileOf(getRing())
+             ? success()
+             : emitOpError("needs its ring's tile");
+}
+
+LogicalResult PeekOp::verify() {
+  return tileOf(getSlot()) == RankedTensorType::get(1, getType())
+             ? success()
+             : emitOpError("must give its slot's only element");
+}
+
 LogicalResult BulkStoreOp::verify() {
   return tile::verifyAccess(*this, tile::Access::of(*this), getValue());
 }

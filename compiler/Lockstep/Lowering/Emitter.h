@@ -46,6 +46,9 @@ public:
 
   const Hardware &hardware;
   Int member, blockShared;
+  /// The loads and stores that `lowerByAlignment` has tested at once, and what it found.
+  llvm::DenseSet<mlir::Operation *> tested;
+  bool areTestedWhole = false;
   /// For each ring, the variables that hold what `startCopies` gave.
   llvm::DenseMap<mlir::Value, Registers> inFlight;
 
@@ -86,7 +89,10 @@ void lower(Emitter &e, pipe::FillOp op);
 void lower(Emitter &e, pipe::LandOp op);
 void lower(Emitter &e, pipe::AcquireOp op);
 
-// Runs.cpp
+// Accesses.cpp
+/// Lowers a kernel's body twice if a crew moves rows of strided views: for launches in which all of
+/// those are aligned, and for the others. A test beside each load would make it wait for the last.
+void lowerByAlignment(Emitter &e);
 void lower(Emitter &e, tile::LoadOp op);
 void lower(Emitter &e, tile::StoreOp op);
 

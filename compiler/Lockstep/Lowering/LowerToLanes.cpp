@@ -87,7 +87,7 @@ struct LowerToLanes : impl::LowerToLanesBase<LowerToLanes> {
       std::unique_ptr<Machine> machine = Hardware::of(kernel).machine(b);
       std::unique_ptr<Emitter> e = Hardware::of(kernel).emitter(*machine, kernel);
       e->launch.sharesMultiprocessor = true;
-      e->lowerBlock(kernel.front());
+      lowerByAlignment(*e);
       e->finish();
     }
   }

@@ -15,7 +15,6 @@ namespace kiln::hopper {
 
 namespace {
 
-constexpr int kControlBytes = 1024; ///< Set aside for barriers, and for a mailbox with them.
 constexpr int kVectorAlignment = 16;
 constexpr int kDeepestRing = 4;
 constexpr int kChannelBytes = 2 * kBarrierBytes; ///< "Full" and "empty", for each slot.
@@ -51,6 +50,11 @@ Claim claimOf(BulkStoreOp store, int warpgroups) {
 
 Claim claimOf(ShareOp share) { return {share, SharedFormat(tileOf(share)).bytes(), 1, 1}; }
 
+int bytesOfMailbox(MailboxOp mailbox) {
+  return kChannelBytes +
+         messagesIn(mailbox) * static_cast<int>(mailbox.getLength()) * kMailboxCellBytes;
+}
+
 class Allocator {
 public:
   explicit Allocator(func::FuncOp kernel) : kernel(kernel) {
@@ -69,7 +73,7 @@ public:
   }
 
   LogicalResult run() {
-    if (bufferBytes() <= sharedLimit - kControlBytes) {
+    if (fits()) {
       grow([](Operation *op) { return isa<RingOp>(op) && !isStaging(op); }, 2);
       grow(llvm::IsaPred<BulkStoreOp>, 1);
       grow(llvm::IsaPred<RingOp>, kDeepestRing);
@@ -86,8 +90,14 @@ public:
   }
 
 private:
-  int bufferBytes() const {
-    return llvm::sum_of(llvm::map_range(claims, std::mem_fn(&Claim::bytes)));
+  bool fits() const {
+    int buffers = 0,
+        control = llvm::sum_of(llvm::map_range(collect<MailboxOp>(kernel), bytesOfMailbox));
+    for (const Claim &claim : claims) {
+      buffers += claim.bytes();
+      control += isa<RingOp>(claim.owner) ? claim.units * kChannelBytes : 0;
+    }
+    return buffers + control <= sharedLimit;
   }
 
   /// Grows the claims of one kind evenly, to `limit` units at most.
@@ -96,7 +106,7 @@ private:
       for (Claim &claim : claims)
         if (isOfKind(claim.owner) && claim.units + 1 == units && units <= claim.most) {
           ++claim.units;
-          claim.units -= bufferBytes() > sharedLimit - kControlBytes;
+          claim.units -= !fits();
         }
   }
 
@@ -129,8 +139,7 @@ private:
     });
     kernel.walk([&](MailboxOp mailbox) {
       mailbox.setOffset(offset);
-      offset += kChannelBytes +
-                messagesIn(mailbox) * static_cast<int>(mailbox.getLength()) * kMailboxCellBytes;
+      offset += bytesOfMailbox(mailbox);
     });
     return offset;
   }

@@ -14,17 +14,23 @@ namespace kiln::hopper {
 
 namespace {
 
-LogicalResult checkFitsWgmma(tile::DotOp dot, Split split) {
+bool isLate(tile::DotOp dot) {
+  return dot.getStage() != 0 && dot->getParentOfType<func::FuncOp>()->hasAttr(kLateWarpgroupsAttr);
+}
+
+LogicalResult checkFitsWgmma(tile::DotOp dot, func::FuncOp kernel) {
   auto refuse = [&] { return emitError(dot.getLoc(), "on sm_90a a dot "); };
+  Split split(kernel); // Late workers get their left operands whole.
   RankedTensorType lhs = dot.getLhs().getType();
   if (tile::isFp8(lhs) && split.across > 1)
     return refuse() << "in fp8 cannot be split by columns";
   if (!isWholeOperands(lhs, split))
-    return refuse() << "on " << split.down * split.across
+    return refuse() << "on " << split.warpgroups()
                     << " warpgroup(s) needs a left operand of a multiple of "
                     << split.down * kMmaRows << " rows and " << split.across * mmaDepth(lhs)
                     << " columns, not " << lhs.getDimSize(0) << " x " << lhs.getDimSize(1);
 
+  split = Split(kernel, isLate(dot));
   // A warpgroup's part of a right operand that lies along its rows must start with a panel.
   int step =
       split.across > 1 ? split.across * SharedFormat(dot.getRhs().getType()).panelColumns() : 16;
@@ -98,7 +104,7 @@ private:
   /// all of its columns or to none, so the dot must start from zero.
   tile::DotSumOp sumBeside(tile::DotOp dot, Operation *last) const {
     int columns = static_cast<int>(dot.getType().getDimSize(1));
-    if (!tile::isFp8(dot.getLhs().getType()) || dot.getAcc() ||
+    if (!tile::isFp8(dot.getLhs().getType()) || dot.getAcc() || isLate(dot) ||
         !(relayedLoad(dot) || turnedLoad(dot)) ||
         columnsAtOnce(dot->getParentOfType<func::FuncOp>(), columns, last != dot) + kMmaColumnStep >
             kMmaMaxColumns)
@@ -112,7 +118,8 @@ private:
   std::pair<Operand, Operand> placeHalves(tile::DotOp dot) {
     Operand lhs = seeThroughTranspose(dot.getLhs()), rhs = seeThroughTranspose(dot.getRhs());
     tile::LoadOp load = asFetchable(lhs.tile);
-    if (lhs.transposed || split.across > 1 || (load && !scheduled(load, kInRegistersAttr)))
+    if (lhs.transposed || split.across > 1 ||
+        (load && !scheduled(load.getView(), kInRegistersAttr)))
       lhs.tile = inShared(lhs.tile);
     tile::LoadOp narrow = widenedLoad(rhs.tile);
     if (!narrow)
@@ -188,14 +195,16 @@ struct FeedDots : impl::FeedDotsBase<FeedDots> {
   void runOnOperation() override {
     func::FuncOp kernel = getOperation();
     auto dots = collect<tile::DotOp>(kernel);
-    int warpgroups = kernel->hasAttr(kSplitColumnsAttr) ? 2 : defaultWarpgroups(kernel);
+    int warpgroups = kernel->hasAttr(kSplitColumnsAttr)     ? 2
+                     : kernel->hasAttr(kLateWarpgroupsAttr) ? 1
+                                                            : defaultWarpgroups(kernel);
     if (!kernel->hasAttr(kWarpgroupsAttr))
       kernel->setAttr(kWarpgroupsAttr, Builder(kernel).getI32IntegerAttr(warpgroups));
     kernel->setAttr(kFragmentAttr, fragmentPatterns(&getContext(), Split(kernel)));
 
     WgmmaFeeder feeder(kernel);
     for (tile::DotOp dot : dots) {
-      if (failed(checkFitsWgmma(dot, Split(kernel))))
+      if (failed(checkFitsWgmma(dot, kernel)))
         return signalPassFailure();
       feeder.replace(dot);
     }

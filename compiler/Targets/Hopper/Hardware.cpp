@@ -11,24 +11,41 @@ constexpr int kNarrowestPanel = 32;
 constexpr int kWidestPanel = 128;
 constexpr int kMaxBoxRows = 256;
 
-Split::Split(Operation *kernel) {
-  (kernel->hasAttr(kSplitColumnsAttr) ? across : down) = warpgroupsOf(kernel);
+Split::Split(Operation *kernel, bool ofLateWorkers) {
+  if (ofLateWorkers)
+    across = countOf(kernel, kLateWarpgroupsAttr);
+  else
+    (kernel->hasAttr(kSplitColumnsAttr) ? across : down) = warpgroupsOf(kernel);
+}
+
+RegisterBudget::RegisterBudget(Operation *kernel) {
+  constexpr int kFile = 65536, kStep = 8, kMost = 256, kProducerRegisters = 32;
+  const int early = warpgroupsOf(kernel), others = countOf(kernel, kLateWarpgroupsAttr);
+  const int all = 1 + early + others;
+  entry = kFile / (all * kWarpgroupThreads) / kStep * kStep;
+  if (all == 2) { // They all start with as many as a thread can have.
+    producer = worker = late = entry;
+    return;
+  }
+  int pool = entry * all - countOf(kernel, kProducerRegistersAttr, kProducerRegisters);
+  late = countOf(kernel, kLateRegistersAttr, pool / (early + others) / kStep * kStep);
+  worker = std::min((pool - late * others) / early / kStep * kStep, kMost);
+  producer = entry * all - late * others - worker * early;
 }
 
 ArrayAttr fragmentPatterns(MLIRContext *context, Split split) {
   Digit stretchy{.size = Digit::kStretchy};
   SmallVector<Digit> rows{stretchy, {4, kWarpThreads}, {2}, {8, 4}}, columns{stretchy, {4, 1}, {2}};
   SmallVector<Digit> &cut = split.across > 1 ? columns : rows;
-  cut.insert(cut.begin(), {split.down * split.across, kWarpgroupThreads});
+  cut.insert(cut.begin(), {split.warpgroups(), kWarpgroupThreads});
   return ArrayAttr::get(context, {SpreadAttr::get(context, rows), SpreadAttr::get(context, columns),
                                   SpreadAttr::get(context, {stretchy, {kWarpThreads, 1}})});
 }
 
 int columnsAtOnce(Operation *kernel, int columns, bool isPromoted) {
   constexpr int kWidestPromotion = 128;
-  auto given = kernel->getAttrOfType<IntegerAttr>(kPromotedColumnsAttr);
   int parts =
-      llvm::divideCeilSigned(columns, given ? static_cast<int>(given.getInt()) : kWidestPromotion);
+      llvm::divideCeilSigned(columns, countOf(kernel, kPromotedColumnsAttr, kWidestPromotion));
   return isPromoted && columns % (parts * kMmaColumnStep) == 0 ? columns / parts : columns;
 }
 

@@ -22,9 +22,19 @@ constexpr int kMmaColumnStep = 8;
 
 /// Into how many parts the warpgroups cut a tile along each axis. One of the two is 1.
 struct Split {
-  explicit Split(mlir::Operation *kernel);
+  explicit Split(mlir::Operation *kernel, bool ofLateWorkers = false);
+
+  int warpgroups() const { return down * across; }
 
   int down = 1, across = 1;
+};
+
+/// Registers for each thread of each role. A block starts with the register file shared evenly, at
+/// `entry`. The producers then give up what they do not need.
+struct RegisterBudget {
+  explicit RegisterBudget(mlir::Operation *kernel);
+
+  int entry, producer, worker, late;
 };
 
 /// The layout of wgmma's accumulator, as patterns. Its left operand lies the same way.

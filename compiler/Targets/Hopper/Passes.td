@@ -33,6 +33,22 @@ def UseBulkStores : HopperPass<"use-bulk-stores"> {
   let summary = "Send 16-bit and fp8 stores of aligned rows by way of shared memory";
 }
 
+def SplitWorkers : HopperPass<"split-workers"> {
+  let summary = "Give the dots of stage 1, and all that follows from them, to warpgroups of their own";
+  let description = [{
+    These *late* workers share their tiles by columns, so they can hold totals that are too wide for
+    one warpgroup, while the others compute the rest only once and a step ahead. Each role repeats
+    what follows from scalars and memory alone. Any other tile that late workers need is handed over
+    through a ring:
+
+    ```text
+    workers        acquire K; S = Q Kᵀ; release K; P = softmax(S); put P
+    late workers   acquire V; acquire P; O += P V; release both
+    ```
+  }];
+  let dependentDialects = ["::kiln::pipe::PipeDialect", "::mlir::ub::UBDialect"];
+}
+
 def ReportSlowAccesses : HopperPass<"report-slow-accesses"> {
   let summary = "Remark on each matrix that is loaded or stored an element at a time, and say why";
 }

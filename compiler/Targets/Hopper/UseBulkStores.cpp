@@ -13,7 +13,7 @@ namespace {
 struct UseBulkStores : impl::UseBulkStoresBase<UseBulkStores> {
   void runOnOperation() override {
     Split split(getOperation());
-    if (split.across > 1) // A warp stages whole rows.
+    if (split.across > 1 || getOperation()->hasAttr(kLateWarpgroupsAttr)) // Warps stage whole rows.
       return;
     for (auto store : collect<tile::StoreOp>(getOperation())) {
       auto tile = dyn_cast<RankedTensorType>(store.getValue().getType());

@@ -85,13 +85,24 @@ private:
 
 /// Readers leave a slot warp by warp. If one thread spoke for a whole warpgroup, the writer could
 /// lap a warp that had yet to see the slot fill.
-int workerWarps(const Emitter &e) { return e.warpgroups * kWarpgroupThreads / kWarpThreads; }
+template <typename Op>
+int warpsThatRun(const Emitter &e, Operation *channel) {
+  DenseSet<RoleOp> roles;
+  for (Operation *user : llvm::make_filter_range(channel->getUsers(), llvm::IsaPred<Op>))
+    roles.insert(user->getParentOfType<RoleOp>());
+  return llvm::sum_of(llvm::map_range(roles, [&](RoleOp role) {
+    return role.getWorkers() ? Split(e.kernel, role.getLate()).warpgroups() * kWarpgroupWarps : 1;
+  }));
+}
 
 /// The acquires that keep step with `op`, itself included. They share a cursor, to save registers.
 SmallVector<AcquireOp> inStepWith(AcquireOp op) {
   auto depthIfSole = [](AcquireOp acquire) {
     auto ring = acquire.getRing().getDefiningOp<RingOp>();
-    bool isSole = llvm::count_if(ring->getUsers(), llvm::IsaPred<AcquireOp>) == 1;
+    auto role = acquire->getParentOfType<RoleOp>();
+    bool isSole = llvm::count_if(ring->getUsers(), [&](Operation *user) {
+                    return isa<AcquireOp>(user) && role->isAncestor(user);
+                  }) == 1;
     return isSole ? ring.getDepthAttr() : nullptr;
   };
   return llvm::filter_to_vector(op->getBlock()->getOps<AcquireOp>(), [&](AcquireOp other) {
@@ -128,8 +139,8 @@ void writeOnes(Emitter &e, RingOp ring) {
 //===- Rings --------------------------------------------------------------------------------===//
 
 void lower(Emitter &e, RingOp op) {
-  Channel(e, op).initialize(op.getStaging() ? kRelayParts : 1,
-                            isStaging(op) ? kRelayParts : workerWarps(e));
+  Channel(e, op).initialize(op.getStaging() ? kRelayParts : std::max(warpsThatRun<PutOp>(e, op), 1),
+                            isStaging(op) ? kRelayParts : warpsThatRun<AcquireOp>(e, op));
   if (op.getOnes() > 0)
     writeOnes(e, op);
 }
@@ -139,6 +150,16 @@ void lower(Emitter &e, FillOp op) {
   prefetchFrom(e, op);
   Channel::Slot slot = ring.current();
   fillSlot(e, op, slot.data, slot.full, [&] { ring.awaitEmpty(); });
+  ring.advance();
+}
+
+void lower(Emitter &e, PutOp op) {
+  Channel ring(e, op.getRing().getDefiningOp<RingOp>());
+  Channel::Slot slot = ring.awaitEmpty();
+  storeTile(e, op.getSource(), slot.data);
+  if (op.getSource().getType().getRank() == 2)
+    fenceAsyncProxy(e.b);
+  arrive(e.b, slot.full);
   ring.advance();
 }
 
@@ -172,11 +193,7 @@ void lower(Emitter &e, ReleaseOp op) {
 //===- Mailboxes ----------------------------------------------------------------------------===//
 
 void lower(Emitter &e, MailboxOp op) {
-  int readers = 0;
-  for (Operation *user : op->getUsers())
-    if (isa<ReceiveOp>(user))
-      readers += user->getParentOfType<RoleOp>().getWorkers() ? workerWarps(e) : 1;
-  Channel(e, op).initialize(1, readers);
+  Channel(e, op).initialize(1, warpsThatRun<ReceiveOp>(e, op));
 }
 
 void lower(Emitter &e, SendOp op) {

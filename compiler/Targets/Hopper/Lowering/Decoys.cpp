@@ -26,8 +26,20 @@ static void postpone(Value value, Operation *wait) {
       postpone(operand, wait);
 }
 
-/// ptxas lifts nothing across a branch that holds a loop. The other elements go below the wait, or
-/// they would need registers beside the dot's own.
+static void storeAll(Emitter &e, ValueRange words, Int address) {
+  for (auto [index, word] : llvm::enumerate(words))
+    storeShared(e.b, word, address + 4 * index);
+}
+
+/// ptxas lifts nothing across a branch that holds a loop, and sinks nothing past one that uses it.
+void finishHere(Emitter &e, ValueRange words) {
+  emitDecoy(e, [&](Int address) {
+    awaitPhase(e.b, address, e.constant(0));
+    storeAll(e, words, address);
+  });
+}
+
+/// The other elements go below the wait, or they would need registers beside the dot's own.
 void giveHeadStart(Emitter &e, AwaitOp op, Operation *wait) {
   auto count = e.kernel->getAttrOfType<IntegerAttr>(kHeadStartAttr);
   auto powers = dyn_cast<math::Exp2Op>(op->getPrevNode());
@@ -40,7 +52,7 @@ void giveHeadStart(Emitter &e, AwaitOp op, Operation *wait) {
   size_t ahead = std::min<size_t>(count.getInt(), elements.size());
   llvm::copy(pin(e.b, ValueRange(elements).take_front(ahead)), elements.begin());
   e.define(powers, elements);
-  emitDecoy(e, [&](Int barrier) { awaitPhase(e.b, barrier, e.constant(0)); });
+  finishHere(e, {});
   for (Value element : llvm::reverse(llvm::drop_begin(elements, ahead)))
     postpone(element, wait);
 }
@@ -50,10 +62,7 @@ void keepLeftOperands(Emitter &e, Operation *control) {
     auto loop = mma->getParentOfType<LoopLikeOpInterface>();
     if (tile::isTile(mma.getLhs()) && mma.getLhs().getParentBlock() == control->getBlock() &&
         loop && control->isAncestor(loop))
-      emitDecoy(e, [&](Int address) {
-        for (auto [index, word] : llvm::enumerate(leftOperandOf(e, mma)))
-          storeShared(e.b, word, address + 4 * index);
-      });
+      emitDecoy(e, [&](Int address) { storeAll(e, leftOperandOf(e, mma), address); });
   });
 }
 

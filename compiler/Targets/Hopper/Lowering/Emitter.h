@@ -17,7 +17,9 @@ namespace kiln::hopper {
 class Emitter final : public lanes::Emitter {
 public:
   Emitter(PtxMachine &machine, mlir::func::FuncOp kernel)
-      : lanes::Emitter(machine, kernel, pipe::kWarpgroupWarps), split(kernel) {}
+      : lanes::Emitter(machine, kernel, pipe::kWarpgroupWarps), split(kernel) {
+    launch.threads += pipe::countOf(kernel, pipe::kLateWarpgroupsAttr) * pipe::kWarpgroupThreads;
+  }
 
   Int warpgroup() const { return digitOf({warpgroups, pipe::kWarpgroupThreads}); }
   /// Which of the `split`'s parts are this warpgroup's.
@@ -25,6 +27,7 @@ public:
   Int partAcross() const { return split.across > 1 ? warpgroup() : constant(0); }
 
   Split split;
+  int warpsBefore = pipe::kWarpgroupWarps; ///< Those of other roles, which `warp` does not count.
 
 private:
   void lowerOp(mlir::Operation *op) override;
@@ -32,7 +35,8 @@ private:
 
 /// While it lives, what is emitted goes by a `freshLane` and a `freshWarp`.
 struct FreshThread {
-  explicit FreshThread(Emitter &e) : lane(e.lane, freshLane(e.b)), warp(e.warp, freshWarp(e.b)) {}
+  explicit FreshThread(Emitter &e)
+      : lane(e.lane, freshLane(e.b)), warp(e.warp, freshWarp(e.b) - e.warpsBefore) {}
 
   llvm::SaveAndRestore<Int> lane, warp;
 };
@@ -53,6 +57,9 @@ void copyRowsOut(Emitter &e, const tile::Access &to, llvm::ArrayRef<Place> rows,
 // SharedMemory.cpp
 void lower(Emitter &e, pipe::ShareOp op);
 void lower(Emitter &e, pipe::ReadOp op);
+void lower(Emitter &e, pipe::PeekOp op);
+/// Writes this thread's part of `tile` to the buffer at `address`.
+void storeTile(Emitter &e, mlir::Value tile, Int address);
 
 /// A warp holds a tile in strips of 16 rows, one for each wgmma. This is where each strip starts.
 llvm::SmallVector<Int> stripRows(Emitter &e, mlir::RankedTensorType tile);
@@ -80,6 +87,7 @@ void fillSlot(Emitter &e, pipe::FillOp op, Int address, Int barrier,
 // Channels.cpp
 void lower(Emitter &e, pipe::RingOp op);
 void lower(Emitter &e, pipe::FillOp op);
+void lower(Emitter &e, pipe::PutOp op);
 void lower(Emitter &e, pipe::RelayOp op);
 void lower(Emitter &e, pipe::AcquireOp op);
 void lower(Emitter &e, pipe::ReleaseOp op);
@@ -108,6 +116,8 @@ Registers operandAt(Emitter &e, mlir::Value tile, int strip, int column);
 Registers leftOperandOf(Emitter &e, pipe::MmaOp op);
 
 // Decoys.cpp
+/// Has `words` computed before anything that follows.
+void finishHere(Emitter &e, mlir::ValueRange words);
 /// ptxas lifts a `wait` above the exponentials before it, which then cannot run under the dot. This
 /// keeps as many above it as the schedule asks.
 void giveHeadStart(Emitter &e, pipe::AwaitOp op, mlir::Operation *wait);

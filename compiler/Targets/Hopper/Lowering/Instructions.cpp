@@ -91,7 +91,7 @@ Int freshLane(ImplicitLocOpBuilder &b) {
 Int freshWarp(ImplicitLocOpBuilder &b) {
   Type word = b.getI32Type();
   Int thread(b, inlinePtx(b, "mov.u32 $0, %tid.x;", {.writes = word})[0]);
-  return Int(b, readLane(b, thread / pipe::kWarpThreads, Int(b, 0))) - pipe::kWarpgroupWarps;
+  return {b, readLane(b, thread / pipe::kWarpThreads, Int(b, 0))};
 }
 
 } // namespace kiln::hopper

@@ -41,7 +41,7 @@ Int elect(mlir::ImplicitLocOpBuilder &b);
 /// The lane's number, by a way that ptxas will not move. It would otherwise compute all that
 /// follows from it at the kernel's start, and hold that in registers throughout.
 Int freshLane(mlir::ImplicitLocOpBuilder &b);
-/// Likewise the warp's, counted from the first worker.
+/// Likewise the warp's, within the block.
 Int freshWarp(mlir::ImplicitLocOpBuilder &b);
 
 } // namespace kiln::hopper

@@ -11,15 +11,34 @@ namespace kiln::hopper {
 #define GEN_PASS_DEF_LOWERTOLANES
 #include "compiler/Targets/Hopper/Passes.h.inc"
 
+/// Threads hold a row's elements in pairs.
+static void lower(Emitter &e, tile::StoreOp op) {
+  FreshThread thread(e);
+  auto tile = dyn_cast<RankedTensorType>(op.getValue().getType());
+  if (!tile || op.getCombiner() || !hasPlainRows(tile, tile::Access::of(op)) ||
+      op.getView().getType().getStrided() || tile.getDimSize(1) % 2 != 0 ||
+      !llvm::is_contained({16U, 32U}, tile.getElementTypeBitWidth()))
+    return lanes::lower(e, op);
+  lanes::lower(e, op, Runs{2});
+  e.machine.syncWarp();
+}
+
+/// A tile that is to be concatenated may wait long for the others. It would be rounded only then,
+/// and held in f32 meanwhile.
+static void lower(Emitter &e, arith::TruncFOp op) {
+  lowerElementwise(e, op);
+  if (llvm::none_of(op->getUsers(), llvm::IsaPred<tile::WindowOp>))
+    return;
+  if (Registers words = flatten(e, op.getResult()); words.front().getType().isInteger(32))
+    finishHere(e, words);
+}
+
 void Emitter::lowerOp(Operation *op) {
   TypeSwitch<Operation *>(op)
-      .Case<ShareOp, ReadOp, BulkStoreOp, RingOp, FillOp, RelayOp, AcquireOp, ReleaseOp, MailboxOp,
-            SendOp, ReceiveOp, RecallOp, ReplyOp, DrainOp, NextTicketOp, OwnRowsOp, BarrierOp,
-            TakeTurnOp, PassTurnOp, MmaOp, AwaitOp>([&](auto typed) { lower(*this, typed); })
-      .Case([&](tile::StoreOp store) {
-        FreshThread thread(*this);
-        lanes::lower(*this, store);
-      })
+      .Case<tile::StoreOp, arith::TruncFOp, ShareOp, ReadOp, PeekOp, BulkStoreOp, RingOp, FillOp,
+            PutOp, RelayOp, AcquireOp, ReleaseOp, MailboxOp, SendOp, ReceiveOp, RecallOp, ReplyOp,
+            DrainOp, NextTicketOp, OwnRowsOp, BarrierOp, TakeTurnOp, PassTurnOp, MmaOp, AwaitOp>(
+          [&](auto typed) { lower(*this, typed); })
       .Case<scf::ForOp, scf::WhileOp, scf::IfOp>([&](auto control) {
         lanes::lower(*this, control);
         keepLeftOperands(*this, control);

@@ -13,21 +13,6 @@ namespace {
 constexpr int kWorkersBarrier = 1;
 constexpr int kFirstTurnBarrier = 2;
 
-constexpr int kProducerRegisters = 32;
-
-/// Registers for each thread. A block starts with the register file shared evenly; the producers
-/// then give up what they do not need.
-struct RegisterBudget {
-  RegisterBudget(int warpgroups, int leastProducer) {
-    constexpr int kFile = 65536, kStep = 8;
-    int pool = kFile / ((warpgroups + 1) * kWarpgroupThreads) / kStep * kStep * (warpgroups + 1);
-    worker = (pool - leastProducer) / warpgroups / kStep * kStep;
-    producer = pool - worker * warpgroups;
-  }
-
-  int worker, producer;
-};
-
 /// A turn is a barrier between two warpgroups: one arrives, the next one waits.
 void takeTurn(Emitter &e) {
   NVVM::BarrierOp::create(e.b, Type(), e.warpgroup() + kFirstTurnBarrier,
@@ -41,6 +26,10 @@ void passTurn(Emitter &e) {
 }
 
 void lowerWorkers(Emitter &e, RoleOp role) {
+  const int warpsBefore = e.warpsBefore + (role.getLate() ? e.warpgroups * kWarpgroupWarps : 0);
+  llvm::SaveAndRestore before(e.warpsBefore, warpsBefore);
+  llvm::SaveAndRestore split(e.split, Split(e.kernel, role.getLate()));
+  llvm::SaveAndRestore warpgroups(e.warpgroups, e.split.warpgroups());
   FreshThread thread(e);
   bool turns = holds<TakeTurnOp>(role);
   if (turns)
@@ -80,26 +69,32 @@ void lowerRoles(Emitter &e, func::FuncOp kernel) {
   e.launch.startsEarly = true;
   followPreviousKernel(e.b);
 
-  auto least = kernel->getAttrOfType<IntegerAttr>(kProducerRegistersAttr);
-  RegisterBudget budget(e.warpgroups,
-                        least ? static_cast<int>(least.getInt()) : kProducerRegisters);
-  auto setRegisters = [&](int count, NVVM::SetMaxRegisterAction action) {
-    if (e.warpgroups > 1) // Two warpgroups in all start with as many as a thread can have.
-      NVVM::SetMaxRegisterOp::create(e.b, count, action);
+  const RegisterBudget budget(kernel);
+  auto setRegisters = [&](int count) {
+    using enum NVVM::SetMaxRegisterAction;
+    if (count != budget.entry)
+      NVVM::SetMaxRegisterOp::create(e.b, count, count < budget.entry ? decrease : increase);
   };
   auto producers = [&] {
-    setRegisters(budget.producer, NVVM::SetMaxRegisterAction::decrease);
+    setRegisters(budget.producer);
     int warp = 0;
-    Int own = freshWarp(e.b);
+    Int own = freshWarp(e.b) - e.warpsBefore;
     for (RoleOp role : roles)
       if (!role.getWorkers())
         emitIf(e, own.equals(--warp), [&] { lowerProducer(e, role); });
   };
+  auto workersThatAre = [&](bool late) {
+    return [&, late] {
+      setRegisters(late ? budget.late : budget.worker);
+      for (RoleOp role : roles)
+        if (role.getWorkers() && role.getLate() == late)
+          lowerWorkers(e, role);
+    };
+  };
   auto workers = [&] {
-    setRegisters(budget.worker, NVVM::SetMaxRegisterAction::increase);
-    for (RoleOp role : roles)
-      if (role.getWorkers())
-        lowerWorkers(e, role);
+    if (!kernel->hasAttr(kLateWarpgroupsAttr))
+      return workersThatAre(false)();
+    emitIf(e, e.warp < e.warpgroups * kWarpgroupWarps, workersThatAre(false), workersThatAre(true));
   };
   emitIf(e, e.warp < 0, producers, workers);
 

@@ -24,6 +24,9 @@ public:
   /// Whether the chunk at `column` lies within the view, whole.
   Int hasChunkAt(Int column) const { return (first + column).within(width - width % perChunk()); }
 
+  /// Whether all the chunks of so many columns do.
+  Int hasChunksUpTo(int count) const { return (first >= 0) & (first <= width - count); }
+
   /// Where the view's last chunk starts, and how many elements it has if it is not whole.
   std::pair<Int, Int> stub() const {
     Int count = width % perChunk();
@@ -107,6 +110,7 @@ void copyStubsIn(Emitter &e, Type element, Rows rows, const Columns &columns, Sh
 /// rows. It takes them from every 32, since those places differ by constants.
 void startChunksIn(Emitter &e, const tile::Access &from, RankedTensorType tile, Int address,
                    function_ref<void()> awaitRoom) {
+  constexpr int kFewPanels = 4;
   constexpr int kLeastStep = 8; // The swizzle repeats after so many rows.
   SharedFormat buffer(tile);
   Columns columns(e, from, buffer);
@@ -115,15 +119,15 @@ void startChunksIn(Emitter &e, const tile::Access &from, RankedTensorType tile, 
   Int ownRow = e.lane / lanesInRow, ownColumn = e.lane % lanesInRow * columns.perChunk();
   Rows rows(e, from, buffer.rows);
 
-  auto copy = [&](Int start, Int target) {
+  auto copy = [&](Int start, Int target, bool mayBeCut) {
     Int source = columns.addressOf(start, ownColumn);
     for (int panel = 0; panel < buffer.columns; panel += buffer.panelColumns())
       startChunkLoad(e.b, target + buffer.offsetOfColumn(panel),
                      source + panel * buffer.elementBytes,
-                     rows.isOutside(start) | !columns.hasChunkAt(ownColumn + panel));
+                     mayBeCut ? rows.isOutside(start) | !columns.hasChunkAt(ownColumn + panel)
+                              : rows.isOutside(start));
   };
-  awaitRoom();
-  emitLoop(e, e.constant(std::min(buffer.rows, kWarpThreads)), step, [&](Int first) {
+  auto copyStep = [&](Int first, bool mayBeCut) {
     SmallVector<std::pair<Int, SmallVector<Int>>> asked;
     for (int down = 0; down < step; down += rowsAtOnce)
       asked.emplace_back(ownRow + down, rows.startsOf(first + ownRow + down));
@@ -134,11 +138,21 @@ void startChunksIn(Emitter &e, const tile::Access &from, RankedTensorType tile, 
         int down = static_cast<int>(turn) * kWarpThreads;
         bool isWhole = down + kWarpThreads <= buffer.rows;
         emitIf(e, isWhole ? Int(e.b, 1, 1) : first + row + down < buffer.rows,
-               [&] { copy(start, target + down * buffer.panelRowBytes); });
+               [&] { copy(start, target + down * buffer.panelRowBytes, mayBeCut); });
       }
     }
-  });
-  copyStubsIn(e, tile.getElementType(), rows, columns, buffer, address);
+  };
+  auto copyAll = [&](bool mayBeCut) {
+    emitLoop(e, e.constant(std::min(buffer.rows, kWarpThreads)), step,
+             [&](Int first) { copyStep(first, mayBeCut); });
+    if (mayBeCut)
+      copyStubsIn(e, tile.getElementType(), rows, columns, buffer, address);
+  };
+  awaitRoom();
+  // In wide rows, testing each chunk's column would be most of the warp's work.
+  if (buffer.columns <= kFewPanels * buffer.panelColumns())
+    return copyAll(true);
+  emitIf(e, columns.hasChunksUpTo(buffer.columns), [&] { copyAll(false); }, [&] { copyAll(true); });
 }
 
 } // namespace

@@ -50,26 +50,34 @@ void storeStrip(Emitter &e, Value tile, int strip, llvm::iota_range<int> columns
   }
 }
 
-void lower(Emitter &e, ShareOp op) {
-  RankedTensorType tile = op.getSource().getType();
+void storeTile(Emitter &e, Value source, Int address) {
+  RankedTensorType tile = tile::typeOf(source);
   SharedFormat buffer(tile);
-  Int address = e.sharedAddress(op.getOffsetAttr());
-  e.define(op, Value(address));
-
   int columns = buffer.columns / e.split.across;
   bool isAligned = columns % buffer.panelColumns() == 0 ||
                    (buffer.panelColumns() % columns == 0 && buffer.elementBytes == 2);
   if (!isWholeOperands(tile, e.split) || !isAligned) {
     for (auto [element, at] :
-         llvm::zip_equal(e.registers(op.getSource()), addressesOf(e, tile, buffer, address)))
+         llvm::zip_equal(e.registers(source), addressesOf(e, tile, buffer, address)))
       storeShared(e.b, element, at);
     return;
   }
   Int first = e.partAcross() * columns;
   address = address + first / buffer.panelColumns() * buffer.panelBytes();
   for (auto [strip, row] : llvm::enumerate(stripRows(e, tile)))
-    storeStrip(e, op.getSource(), static_cast<int>(strip), llvm::seq(columns), buffer, address, row,
+    storeStrip(e, source, static_cast<int>(strip), llvm::seq(columns), buffer, address, row,
                first % buffer.panelColumns());
+}
+
+void lower(Emitter &e, ShareOp op) {
+  Int address = e.sharedAddress(op.getOffsetAttr());
+  storeTile(e, op.getSource(), address);
+  e.define(op, Value(address));
+}
+
+void lower(Emitter &e, PeekOp op) {
+  e.define(op, loadShared(e.b, op.getType(), e.integer(op.getSlot())));
+  e.machine.syncWarp(); // One lane will release the slot for all.
 }
 
 void lower(Emitter &e, ReadOp op) {

@@ -135,8 +135,7 @@ private:
   void startPanels(ArrayRef<Int> first, Int address, Int barrier) const {
     auto inCluster = LLVM::LLVMPointerType::get(
         e.b.getContext(), static_cast<unsigned>(NVVM::NVVMMemorySpace::SharedCluster));
-    bool isReadOnce = e.kernel.getArgAttr(parameter(), kReadOnceAttr) != nullptr;
-    Value policy = isReadOnce ? evictFirst(e.b) : Value();
+    Value policy = scheduled(access.view, kReadOnceAttr) ? evictFirst(e.b) : Value();
     for (int column = 0; column < format.columns; column += format.panelColumns()) {
       Value to =
           LLVM::IntToPtrOp::create(e.b, inCluster, Value(address + format.offsetOfColumn(column)));

@@ -51,16 +51,16 @@ size_t accumulatorIndex(size_t index, size_t rowLength) {
 }
 
 /// How many of a matrix's columns each warpgroup holds.
-int ownColumns(const Emitter &e, Value matrix) {
-  return static_cast<int>(tileOf(matrix).getDimSize(1)) / e.split.across;
+int ownColumns(Value matrix) {
+  return 4 * static_cast<int>(spreadOf(tileOf(matrix), 1).registerOffsets().size());
 }
 
 /// The columns of a dot that its instructions compute at one time.
 struct Part {
   Part(const Emitter &e, MmaOp op, int first) : first(first) {
     auto await = cast<AwaitOp>(*op->user_begin());
-    columns = columnsAtOnce(e.kernel, ownColumns(e, op), !await.getPromotion().empty());
-    hasSums = await.getSums() && first + columns == ownColumns(e, op);
+    columns = columnsAtOnce(e.kernel, ownColumns(op), !await.getPromotion().empty());
+    hasSums = await.getSums() && first + columns == ownColumns(op);
   }
 
   /// How many registers a thread has for each of its rows. The last two may hold the row's sum.
@@ -103,31 +103,40 @@ int depthOf(MmaOp op) {
 /// Starts on a part, and gives the registers of a tile of only that. `held` is the left operand, if
 /// that is in registers.
 Registers start(Emitter &e, MmaOp op, ValueRange held, Part part) {
-  int strips = stripsOf(e, op);
-  size_t rowLength = part.rowLength();
+  const int strips = stripsOf(e, op), depth = mmaDepth(tileOf(op.getRhs())),
+            steps = depthOf(op) / depth;
+  const size_t rowLength = part.rowLength();
+  // ptxas wants each instruction to fit in the registers that a thread starts with.
+  constexpr size_t kHalfOfWidest = kMmaMaxColumns / 4;
+  const bool fits =
+      std::cmp_less_equal(2 * rowLength + kFewestRegisters, RegisterBudget(e.kernel).entry);
+  const size_t most = fits ? 2 * rowLength : kHalfOfWidest;
 
   // ptxas serialises wgmma if anything writes its registers after the fence, even a move.
   std::optional<SharedOperand> lhs;
   if (held.empty())
     lhs.emplace(e, op.getLhs(), op.getLhsTransposed(), e.partDown() * strips, kMmaRows);
-  SharedOperand rhs(e, op.getRhs(), !op.getRhsTransposed(), e.partAcross(), ownColumns(e, op));
+  SharedOperand rhs(e, op.getRhs(), !op.getRhsTransposed(), e.partAcross(), ownColumns(op));
   Registers acc = op.getAcc() ? pin(e.b, e.registers(op.getAcc())) : Registers();
   NVVM::WgmmaFenceAlignedOp::create(e.b);
 
   Registers results(2 * rowLength * strips);
   for (int strip = 0; strip < strips; ++strip) {
     auto inTile = [&](size_t i) { return 2 * rowLength * strip + accumulatorIndex(i, rowLength); };
-    Registers sums;
-    for (size_t index = 0; !acc.empty() && index < 2 * rowLength; ++index)
-      sums.push_back(acc[inTile(index)]);
-    for (int k = 0; k < depthOf(op); k += mmaDepth(tileOf(op.getRhs()))) {
-      Registers left =
-          lhs ? Registers{lhs->at(strip * kMmaRows, k)} : Registers(held.take_front(4));
-      held = held.drop_front(lhs ? 0 : 4);
-      sums = multiply(e, op, 2 * rowLength, sums, left, rhs.at(part.first, k));
+    for (size_t first = 0; first < 2 * rowLength; first += most) {
+      const size_t count = std::min(most, 2 * rowLength - first);
+      Registers sums;
+      for (size_t index = 0; !acc.empty() && index < count; ++index)
+        sums.push_back(acc[inTile(first + index)]);
+      for (int step = 0; step < steps; ++step) {
+        Registers left = lhs ? Registers{lhs->at(strip * kMmaRows, step * depth)}
+                             : Registers(held.slice(4 * size_t(strip * steps + step), 4));
+        sums = multiply(e, op, count, sums, left,
+                        rhs.at(part.first + 2 * static_cast<int>(first), step * depth));
+      }
+      for (auto [index, sum] : llvm::enumerate(sums))
+        results[inTile(first + index)] = sum;
     }
-    for (auto [index, sum] : llvm::enumerate(sums))
-      results[inTile(index)] = sum;
   }
   NVVM::WgmmaGroupSyncAlignedOp::create(e.b);
   return results;
@@ -136,7 +145,7 @@ Registers start(Emitter &e, MmaOp op, ValueRange held, Part part) {
 } // namespace
 
 Registers operandAt(Emitter &e, Value tile, int strip, int column) {
-  return operandOf(e.b, e.registers(tile), ownColumns(e, tile), strip, column);
+  return operandOf(e.b, e.registers(tile), ownColumns(tile), strip, column);
 }
 
 Registers leftOperandOf(Emitter &e, MmaOp op) {
@@ -159,7 +168,7 @@ void lower(Emitter &e, AwaitOp op) {
   auto since = llvm::make_range(std::next(mma->getIterator()), op->getIterator());
   giveHeadStart(
       e, op, NVVM::WgmmaWaitGroupSyncOp::create(e.b, llvm::count_if(since, llvm::IsaPred<MmaOp>)));
-  size_t rows = 2 * static_cast<size_t>(stripsOf(e, mma)), rowLength = ownColumns(e, mma) / 4;
+  size_t rows = 2 * static_cast<size_t>(stripsOf(e, mma)), rowLength = ownColumns(mma) / 4;
   Registers pending = e.registers(op.getPending());
   ValueRange held = ValueRange(pending).drop_front(rows * Part(e, mma, 0).rowLength());
   Registers product = ValueRange(pending).drop_back(held.size());
@@ -168,7 +177,7 @@ void lower(Emitter &e, AwaitOp op) {
   Registers factors = promotion.empty() ? Registers() : e.registers(promotion[0]);
   Registers results = promotion.empty() ? Registers(rows * rowLength) : e.registers(promotion[1]);
   Registers sums;
-  for (int first = 0; first < ownColumns(e, mma);) {
+  for (int first = 0; first < ownColumns(mma);) {
     Part part(e, mma, first);
     if (first > 0) {
       results = pin(e.b, results); // Else the last part's registers might still be needed.
@@ -176,17 +185,22 @@ void lower(Emitter &e, AwaitOp op) {
       NVVM::WgmmaWaitGroupSyncOp::create(e.b, 0);
     }
     product = pin(e.b, product, held);
+    Registers promoted;
     for (size_t row = 0; row < rows; ++row) {
       ArrayRef line = ArrayRef(product).slice(row * part.rowLength(), part.rowLength());
       for (auto [index, element] : llvm::enumerate(line.take_front(part.columns / 4))) {
         size_t at = row * rowLength + first / 4 + index;
         results[at] =
             factors.empty() ? element : math::FmaOp::create(e.b, element, factors[at], results[at]);
+        promoted.push_back(results[at]);
       }
       if (part.hasSums)
         sums.push_back(line.back());
     }
     first += part.columns;
+    // ptxas would start the next narrow part at once, in registers of its own.
+    if (!promotion.empty() && e.kernel->hasAttr(kPromotedColumnsAttr))
+      finishHere(e, promoted);
   }
   e.define(op.getResult(), results);
   if (op.getSums())

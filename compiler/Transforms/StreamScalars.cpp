@@ -1,0 +1,74 @@
+#include "compiler/Transforms/Derivations.h"
+#include "compiler/Transforms/Passes.h"
+
+using namespace mlir;
+using namespace kiln::pipe;
+
+namespace kiln {
+
+#define GEN_PASS_DEF_STREAMSCALARS
+#include "compiler/Transforms/Passes.h.inc"
+
+namespace {
+
+/// Workers wait for each ring by itself, while their own loads would all be in flight together.
+constexpr size_t kMostRings = 2;
+
+/// The scalars and indices that follow from a use.
+SmallVector<Value> followersOf(OpOperand &use) {
+  Operation *user = use.getOwner();
+  if (tile::isTile(use.get()) && !isRepeatable(user))
+    return {};
+  if (!isa<scf::YieldOp>(user))
+    return user->getResults();
+  SmallVector<Value> carriers{user->getParentOp()->getResult(use.getOperandNumber())};
+  if (auto loop = dyn_cast<scf::ForOp>(user->getParentOp()))
+    carriers.push_back(loop.getRegionIterArg(use.getOperandNumber()));
+  return carriers;
+}
+
+/// Whether `scalar` may decide where or when something is loaded. Loaders must then know it too.
+bool steersLoads(Value scalar) {
+  SetVector<Value> reached;
+  reached.insert(scalar);
+  for (size_t index = 0; index < reached.size(); ++index) {
+    for (OpOperand &use : Value(reached[index]).getUses()) {
+      if (holds<tile::LoadOp, FetchOp>(use.getOwner()))
+        return true;
+      reached.insert_range(followersOf(use));
+    }
+  }
+  return false;
+}
+
+bool canStream(tile::LoadOp load) {
+  return load.getType().isF32() && !load.use_empty() && !steersLoads(load);
+}
+
+void stream(tile::LoadOp load, func::FuncOp kernel) {
+  auto b = ImplicitLocOpBuilder::atBlockBegin(load.getLoc(), &kernel.front());
+  auto vector = RankedTensorType::get(1, load.getType());
+  auto depth = cast_or_null<IntegerAttr>(scheduled(load.getView(), kDepthAttr));
+  Value ring = RingOp::create(b, b.getType<RingType>(vector), Value(), depth, nullptr, nullptr);
+
+  b.setInsertionPoint(load);
+  auto access = tile::Access::of(load);
+  const auto last = static_cast<int32_t>(access.indices.size() - 1);
+  access.axes = last;
+  Value slot = access.create<FetchOp>(b, b.getType<SlotType>(vector), ring, /*bulk=*/false);
+  supplant(load, PeekOp::create(b, load.getType(), slot));
+}
+
+struct StreamScalars : impl::StreamScalarsBase<StreamScalars> {
+  void runOnOperation() override {
+    for (auto loop : collect<scf::ForOp>(getOperation())) {
+      auto loads = llvm::filter_to_vector(loop.getOps<tile::LoadOp>(), canStream);
+      if (!loop.getOps<MmaOp>().empty() && loads.size() <= kMostRings)
+        for (tile::LoadOp load : loads)
+          stream(load, getOperation());
+    }
+  }
+};
+
+} // namespace
+} // namespace kiln
