@@ -49,6 +49,7 @@ int leewayOf(Form form) {
   case Form::List:
     return kAnyStride;
   case Form::PerHead:
+    return kAnyFloat | kHalves;
   case Form::Slopes:
     return kAnyStride | kAnyFloat;
   case Form::Number:

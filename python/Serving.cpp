@@ -44,7 +44,7 @@ bool append(const nb::dict &given, Screen screen) {
   kiln_append_options options;
   clear(options);
   bool isInterleaved = false;
-  const auto arguments = call.tensors(kAppendFields, [&](const Argument &argument) {
+  auto arguments = call.tensors(kAppendFields, [&](const Argument &argument) {
     if (argument.key == Name("interleaved"))
       isInterleaved = argument.flag();
     else if (argument.key == Name("keeps_places"))
@@ -61,6 +61,7 @@ bool append(const nb::dict &given, Screen screen) {
   if (options.cache_dtype == kiln_dtype{})
     options.cache_dtype = required(arguments.k_cache, "k_cache").dtype;
   options.cache_layout = cacheLayout(arguments);
+  arguments.clears_left_out = options.keeps_places;
   options.addressing = arguments.slot_mapping ? KILN_ADDRESS_BY_SLOT : KILN_ADDRESS_BY_POSITION;
   if (arguments.cos) {
     options.rotary = isInterleaved ? KILN_ROTARY_INTERLEAVED : KILN_ROTARY_HALVES;

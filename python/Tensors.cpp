@@ -173,7 +173,8 @@ bool describe(kiln_tensor &described, nb::object &tensor, std::string_view name,
   if (rank > KILN_MAX_RANK)
     refuse("{} has {} axes; Kiln supports {}", name, rank, KILN_MAX_RANK);
 
-  if ((leeway & kAnyFloat) != 0 && isFloat(*borrowed) && bits != 32)
+  if ((leeway & kAnyFloat) != 0 && isFloat(*borrowed) && bits != 32 &&
+      (bits != 16 || (leeway & kHalves) == 0))
     return describe(described, tensor = tensor.attr("float")(), name, leeway & ~kAnyFloat);
   if ((leeway & kAnyStride) != 0 && rank > 0 && shape[rank - 1] > 1 && strides[rank - 1] != 1)
     return describe(described, tensor = tensor.attr("contiguous")(), name, leeway & ~kAnyStride);

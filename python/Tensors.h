@@ -18,6 +18,7 @@ enum Leeway : uint8_t {
   kAnyFloat = 2,  ///< It is made float32.
   kUnsigned = 4,  ///< uint8 is read as int8.
   kStored = 8,    ///< Bytes are read as the fp8 that the call's kv_dtype names.
+  kHalves = 16,   ///< But a float of 16 bits stays as it is.
 };
 
 /// Which tensors a call takes. A plain one is just the numbers at its address, with no subclass, no

@@ -101,7 +101,7 @@ def rotary(
 
 
 def _turned(given: Given, run: Run) -> list[Tensor]:
-    out = torch.zeros_like(given["x"], memory_format=torch.contiguous_format)
+    out = torch.empty_like(given["x"], memory_format=torch.contiguous_format)
     with Spelling({"k": "x", "k_cache": "x"}):
         run(given | {"k": given["x"], "k_cache": out, "keeps_places": True})
     return [out]

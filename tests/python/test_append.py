@@ -132,6 +132,15 @@ def test_rotary(device, width, pairs, interleaved):
     assert torch.equal(caches[1].sum(1), x[:, 0])
 
 
+@pytest.mark.parametrize("width", [64, 10])
+def test_rotary_gives_zeros_at_a_negative_position(device, width):
+    x, angles = normal(3, 9, width, device=device), torch.randn(4, width // 2, device=device)
+    x[1] = torch.nan
+    out = kiln.rotary(x, angles.cos(), angles.sin(), integers([2, -1, 0], device))
+    assert torch.equal(out[1], torch.zeros_like(x[1]))
+    assert out[::2].abs().amax(-1).all()
+
+
 @pytest.mark.parametrize("position", [12, 2**31 - 1])
 @pytest.mark.parametrize("kind", ["dense", "table", "list"])
 def test_a_full_cache_is_reported_and_unharmed(device, kind, position):

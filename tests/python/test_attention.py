@@ -178,3 +178,14 @@ def test_many_short_sequences_get_low_tiles(device):
     inputs = draw(device, 49, 49, batch=256, heads=(4, 4), head_dim=32)
     assert constants_of(*inputs)["FEW_ROWS"]
     check_attention(*inputs)
+
+
+@pytest.mark.parametrize("kind", [torch.float16, torch.bfloat16, torch.float64])
+def test_sinks_of_any_dtype_and_stride(device, kind):
+    q, k, v = draw(device, 9, 20)
+    sinks = (
+        torch.tensor([-3.3, 0.0, 1.7, -torch.inf], device=device).repeat_interleave(2).to(kind)[::2]
+    )
+    found = kiln.attention(q, k, v, sinks=sinks, return_lse=True)
+    expected = kiln.attention(q, k, v, sinks=sinks.float(), return_lse=True)
+    assert all(map(torch.equal, found, expected))

@@ -54,5 +54,5 @@ def test_dense_decode(device):
     (pages,), layout = in_pages([k], [48, 5], 16)
     out, lse = flash_mla.flash_mla_with_kvcache(q, pages, *layout.values(), 512, causal=True)
     is_seen = torch.arange(48, device=device) < layout["seqused_k"][:, None]
-    wanted = exact(q[:, 0], k[:, :, 0], is_seen, torch.tensor(-torch.inf))
+    wanted = exact(q[:, 0], k[:, :, 0], is_seen, torch.tensor(-torch.inf, device=device))
     assert_near((out[:, 0], lse[..., 0]), wanted[::2])

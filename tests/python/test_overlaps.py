@@ -32,7 +32,7 @@ def test_out_may_be_q(device, dtype, options):
 
 
 def test_but_not_where_several_tickets_read_it_nor_a_part_of_it(device):
-    q, k, v = draw(device, 200, 200, head_dim=512)
+    q, k, v = draw(device, 200, 200, head_dim=384)
     with refused("out", "q"):
         kiln.attention(q, k, v, out=q)
     q, k, v = draw(device, 201, 200)

@@ -122,7 +122,7 @@ def test_the_statistics_and_the_gradient_of_the_lse_are_of_the_true_scores(devic
 
 
 def test_shares_of_the_gradient_over_keys_with_other_centres_add_up(device):
-    q, k, v = learned(*offset_keys(draw(device, 100, 256), 1))
+    q, k, v = learned(*offset_keys(draw(device, 100, 256, heads=(16, 16)), 1))
     with torch.no_grad():
         k[:, 128:] += 0.5
     incoming = torch.randn_like(q)

@@ -41,6 +41,8 @@ def attend(q, k, v, causal, **choices):
         (64, 128, 64, {"dot_stages": [0, 1], "turns": True, **rings(1, "q", "k", "v")}),
         (64, 128, 64, {"dot_stages": [1, 0]}),
         (128, 64, 64, {"split_columns": True}),
+        (128, 64, 48, {"dot_stages": [0, 1], "late_warpgroups": 2}),
+        (64, 64, 64, {"dot_stages": [0, 1], "late_warpgroups": 1, "late_registers": 96}),
         (128, 64, 128, {"ticket_lead": 0, "read_once": ["k", "v"]}),
         (64, 128, 64, {"ticket_lead": 0, "dot_stages": [0, 1], **rings(1, "q", "k", "v")}),
         (128, 128, 128, {"dot_stages": [0, 1], "head_start": 7, "ticket_lead": 256}),
@@ -51,8 +53,8 @@ def attend(q, k, v, causal, **choices):
 def test_attention(device, causal, head_dim, block_q, block_k, schedule):
     inputs = draw(device, 601, 333, batch=41 if device == "cuda" else 1, head_dim=head_dim)
     sizes = {"BLOCK_Q": block_q, "BLOCK_K": block_k, "SECTION_BYTES": 1 << 20}
-    if "split_columns" in schedule:
-        sizes["SPECULATE"] = False  # It reduces rows inside a row-wise branch.
+    if schedule.keys() & {"split_columns", "late_warpgroups"}:
+        sizes["SPECULATE"] = False  # It reduces rows, and rescales, inside a row-wise branch.
     results = attend(*inputs, causal, schedule=schedule, **sizes)
     assert_accurate(*results, *inputs, causal=causal)
 

@@ -155,6 +155,9 @@ void AppendPlan::run(const kiln_append_arguments &given, const kiln_launch_optio
   takeCaches(operands, given, slabs, tokens);
   takePlaces(operands, given, {slabs, tokens});
   takeAngles(operands, given);
+  if (given.clears_left_out && !planned.keeps_places)
+    refuse("clears_left_out: only with keeps_places does such a token have a place");
+  operands.pass("clears_left_out", int64_t{given.clears_left_out});
 
   // In MLA's cache the values are the start of the keys. And paged caches may be views of one pool
   // at different offsets, since only the pages that are named count.

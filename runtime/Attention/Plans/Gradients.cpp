@@ -164,12 +164,10 @@ const kiln_image *GradientKernels::image(size_t index) const {
 void GradientKernels::add(Launches &launches, Operands &operands, const Options &options,
                           const Shape &shape) const {
   operands.pass("any_huge", launches.zeroedWord());
-  if (options.has_sinks)
-    operands.pass("sinks", operands["sinks.logits"]);
   const int64_t parts = divideUp(std::max(options.head_dim, options.value_dim), kWidestTotal);
   for (const auto &[walk, step, block] : walkers) {
     const Tensor &walked = walk == Walk::Keys    ? operands["k"]
-                           : walk == Walk::Sinks ? operands["sinks"]
+                           : walk == Walk::Sinks ? operands["sinks.logits"]
                                                  : operands["q"];
     if (walk == Walk::Queries || walk == Walk::Keys)
       checkTickets(walked, {walk == Walk::Keys ? options.key_layout : options.query_layout,

@@ -45,8 +45,8 @@ Splitter::Splitter(const Configuration &configuration, int64_t blockQ, Loader &l
     : split(loader.next()), merge(loader.next()),
       isInvariant(configuration.splits == KILN_SPLITS_INVARIANT),
       workers(openDevice(configuration.device()).workers()), blockQ(blockQ),
-      width(configuration.valueWidth), mergeBlock(merge.constant("ROWS")),
-      mergeColumns(merge.constant("COLUMNS")) {}
+      width(configuration.valueWidth), mergeHeads(merge.constant("ROWS")),
+      mergeColumns(merge.constant("COLUMNS")), mergeCrew(merge.constant("CREW")) {}
 
 int64_t Splitter::partialRows(int64_t batch, int64_t queries, int64_t heads) const {
   if (!isInvariant)
@@ -94,8 +94,8 @@ void Splitter::addAround(const Step &attend, Launches &launches, const Operands 
   own.pass("fold", deal.fold);
   own.pass("heads", heads / deal.fold * deal.parts);
   own.pass("block", deal.block);
-  own.pass("merge_rows", heads * (width / mergeColumns));
-  own.pass("merge_block", mergeBlock);
+  own.pass("merge_runs", divideUp(heads, mergeHeads) * divideUp(width, mergeColumns));
+  own.pass("merge_crew", mergeCrew);
   own.pass("rule.workers", workers);
   const int least = isInvariant ? kLeastInvariantKeys : kLeastBalancedKeys;
   own.pass("rule.least", int64_t{options.split_keys > 0 ? options.split_keys : least});

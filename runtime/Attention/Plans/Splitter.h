@@ -31,7 +31,7 @@ private:
 
   Step split, merge;
   bool isInvariant;
-  int64_t workers, blockQ, width, mergeBlock, mergeColumns;
+  int64_t workers, blockQ, width, mergeHeads, mergeColumns, mergeCrew;
 };
 
 } // namespace kiln::attention

@@ -117,7 +117,8 @@ private:
     case Form::List:
       return pageIds(take(name, tensor, {any("pages")}));
     case Form::PerHead:
-      return take(name, tensor, {shape.heads});
+      operands.pass("sinks.is_f16", int64_t{tensor->dtype == KILN_DTYPE_F16});
+      return inHalves(take(name, tensor, {shape.heads}));
     case Form::Slopes:
       return take(
           name, tensor,

@@ -80,16 +80,27 @@ Tensor broadcast(const char *name, const kiln_tensor *given, Axes axes) {
   return fit(name, given, axes, true);
 }
 
-Tensor inWords(Tensor integers) {
+/// With one axis more, along which lie each element's `parts`.
+static Tensor takenApart(Tensor whole, kiln_dtype part, int parts) {
+  for (int64_t &stride : std::span(whole.strides, whole.rank))
+    stride = static_cast<int64_t>(static_cast<uint64_t>(stride) * parts);
+  whole.dtype = part;
+  whole.strides[whole.rank] = 1;
+  whole.shape[whole.rank++] = parts;
+  return whole;
+}
+
+Tensor inWords(const Tensor &integers) {
   if (integers.dtype != KILN_DTYPE_I32 && integers.dtype != KILN_DTYPE_I64)
     refuse("{}: expected dtype i32 or i64, got {}", integers.name, spell(integers.dtype));
-  const int words = integers.dtype == KILN_DTYPE_I64 ? 2 : 1;
-  for (int64_t &stride : std::span(integers.strides, integers.rank))
-    stride = static_cast<int64_t>(static_cast<uint64_t>(stride) * words);
-  integers.dtype = KILN_DTYPE_I32;
-  integers.strides[integers.rank] = 1;
-  integers.shape[integers.rank++] = words;
-  return integers;
+  return takenApart(integers, KILN_DTYPE_I32, integers.dtype == KILN_DTYPE_I64 ? 2 : 1);
+}
+
+Tensor inHalves(const Tensor &floats) {
+  if (floats.dtype != KILN_DTYPE_F32 && floats.dtype != KILN_DTYPE_F16 &&
+      floats.dtype != KILN_DTYPE_BF16)
+    refuse("{}: expected dtype f32, f16 or bf16, got {}", floats.name, spell(floats.dtype));
+  return takenApart(floats, KILN_DTYPE_I16, floats.dtype == KILN_DTYPE_F32 ? 2 : 1);
 }
 
 Tensor reshaped(const Tensor &flat, std::initializer_list<int64_t> extents) {

@@ -46,7 +46,9 @@ Tensor takeOutput(const char *name, const kiln_tensor *given, Axes axes);
 Tensor broadcast(const char *name, const kiln_tensor *given, Axes axes);
 
 /// Integers of 32 or 64 bits, as kernels_src/lib/integers.tile takes them.
-Tensor inWords(Tensor integers);
+Tensor inWords(const Tensor &integers);
+/// Likewise floats of 16 or 32 bits, as i16.
+Tensor inHalves(const Tensor &floats);
 
 /// The start of a dense tensor of the runtime's own, with other extents.
 Tensor reshaped(const Tensor &flat, std::initializer_list<int64_t> extents);

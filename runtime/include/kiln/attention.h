@@ -252,7 +252,7 @@ typedef struct kiln_plan_arguments {
   const kiln_tensor *mask_offsets; ///< (B + 1)
   const kiln_tensor *bias;         ///< Scores, added after the scale and softcap.
   const kiln_tensor *alibi_slopes; ///< f32 (H) or (B, H)
-  const kiln_tensor *sinks;        ///< f32 (H): each adds exp(sink) to its head's denominators.
+  const kiln_tensor *sinks;        ///< f32, f16 or bf16 (H): adds exp(sink) to each denominator.
   const kiln_tensor *dropout_seed; ///< One i64 on the device, or two: a seed and a count.
 
   const kiln_tensor *highest; ///< Rows, written: the highest final score.

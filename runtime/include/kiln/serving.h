@@ -68,6 +68,8 @@ typedef struct kiln_append_arguments {
   /// As positions: each token's page times the page size, plus its place in that page. The caches
   /// may then also be (slots, Hk, D).
   const kiln_tensor *slot_mapping;
+  /// With keeps_places: the place of a token that is left out gets zeros.
+  bool clears_left_out;
 } kiln_append_arguments;
 
 typedef struct kiln_append_plan kiln_append_plan;
