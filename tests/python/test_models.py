@@ -10,7 +10,7 @@ from transformers.masking_utils import bidirectional_mask_function, causal_mask_
 
 from kiln.transformers._masks import make_mask
 from model_sweep import examine, verdict_of
-from tiny_models import MODEL_TYPES
+from tiny_models import MODEL_TYPES, tiny_model
 
 pytestmark = pytest.mark.xdist_group("transformers")
 
@@ -58,6 +58,17 @@ def test_refused_models(model_type):
     verdict, cause = examine(known(model_type), [case])[case]
     assert verdict == "refused"
     assert cause.startswith(start)
+
+
+@torch.no_grad()
+def test_a_compiled_indexer_of_blocks_refuses_documents_too():
+    model = tiny_model(known("minimax_m3_vl_text"), "kiln")
+    compiled = torch.compile(model, backend="eager")
+    given, positions = {"input_ids": torch.arange(3, 19)[None]}, torch.arange(16)[None]
+    wanted = model(**given, position_ids=positions)[0]
+    torch.testing.assert_close(compiled(**given, position_ids=positions)[0], wanted)
+    with pytest.raises(RuntimeError, match="position_ids: this model's indexer"):
+        compiled(**given, position_ids=positions % 8)
 
 
 @pytest.mark.parametrize("model_type", OWN_ATTENTION)

@@ -49,10 +49,17 @@ class Selection(NamedTuple):
 
 def refuse_documents(given: dict[str, Any], counts: Tensor, queries: int, keys: int) -> None:
     """An indexer of blocks would spend its picks on other documents."""
-    packing = Packing.of(given, has_positions=may_read(counts) and bool(counts.diff().all()))
-    if packing.documents((len(counts), 1, queries, keys)) is not None:
-        name = "position_ids" if packing.starts is None else "cu_seq_lens_q"
-        raise ValueError(f"{name}: this model's indexer does not keep documents apart")
+    packing = Packing.of(given, has_positions=True)
+    if (documents := packing.documents((len(counts), 1, queries, keys))) is None:
+        return
+    cause = "this model's indexer does not keep documents apart"
+    if packing.starts is not None:
+        raise ValueError(f"cu_seq_lens_q: {cause}")
+    is_packed = documents.of_query.any() & counts.diff().all()  # Padding repeats positions too.
+    if not may_read(counts):
+        torch._assert_async(~is_packed, f"position_ids: {cause}")
+    elif is_packed:
+        raise ValueError(f"position_ids: {cause}")
 
 
 def mask_of_counts(counts: Tensor, queries: int, keys: int) -> Tensor:
