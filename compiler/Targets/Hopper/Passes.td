@@ -42,8 +42,8 @@ def SplitWorkers : HopperPass<"split-workers"> {
     through a ring:
 
     ```text
-    workers        acquire K; S = Q Kᵀ; release K; P = softmax(S); put P
-    late workers   acquire V; acquire P; O += P V; release both
+    workers        acquire B; X = f(A B); release B; put X
+    late workers   acquire C; acquire X; total += X C; release both
     ```
   }];
   let dependentDialects = ["::kiln::pipe::PipeDialect", "::mlir::ub::UBDialect"];
