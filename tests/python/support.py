@@ -26,6 +26,8 @@ E4M3, E5M2 = fp8_dtypes(torch.empty(0).get_device())
 # Repeated, these bits are a NaN in every float type, and none that arithmetic makes.
 POISON = 0x7FA5
 
+torch.manual_seed(0)  # For child processes. Each test is seeded again before it starts.
+
 
 class Guarded:
     """A poisoned `tensor`, with a margin of poison on both sides of every axis."""

@@ -51,7 +51,8 @@ def examples(name, language):
 )
 def test_python_examples(name, tmp_path):
     script = tmp_path / "page.py"  # `kiln.jit` reads its source.
-    script.write_text("\n".join([textwrap.dedent(GIVEN.get(name, "")), *examples(name, "python")]))
+    given = ["import torch; torch.manual_seed(0)", textwrap.dedent(GIVEN.get(name, ""))]
+    script.write_text("\n".join([*given, *examples(name, "python")]))
     run_script(f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')")
 
 
