@@ -30,7 +30,7 @@ Emitter::Emitter(Machine &machine, func::FuncOp kernel, int otherWarps)
       warp(crew > 1 ? constant(0)
                     : machine.uniform(machine.thread() / machine.lanes) - otherWarps) {
   launch.threads = crew * workers() + otherWarps * machine.lanes;
-  launch.sharedBytes = kernel->getAttrOfType<IntegerAttr>(kSharedBytesAttr).getInt();
+  launch.sharedBytes = countOf(kernel, kSharedBytesAttr);
   if (kernel->hasAttr(kStridedTicketsAttr))
     launch.ticketCounterOffset = -1;
   for (BlockArgument argument : kernel.getArguments())

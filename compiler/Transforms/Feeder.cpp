@@ -76,7 +76,7 @@ void Feeder::prefetch(tile::LoadOp load) {
     return;
   Value slot = places.lookup(load);
   if (!slot)
-    slot = fetch(load, addRing(load, type, depthOf(load)));
+    slot = fetch(load, addRing(load, type, scheduledDepth(load)));
   ImplicitLocOpBuilder b(load.getLoc(), load);
   wanted.replaceAllUsesWith(ReadOp::create(b, wanted.getType(), slot, turns, /*origin=*/nullptr));
 }
@@ -91,17 +91,13 @@ tile::LoadOp Feeder::asFetchable(Value value) const {
   return can ? load : nullptr;
 }
 
-IntegerAttr Feeder::depthOf(tile::LoadOp load) {
-  return cast_or_null<IntegerAttr>(scheduled(load.getView(), kDepthAttr));
-}
-
 Value Feeder::inShared(Value value) {
   Value &placed = places[value];
   if (placed)
     return placed;
 
   if (tile::LoadOp load = asFetchable(value))
-    return placed = fetch(load, addRing(load, tile::typeOf(value), depthOf(load)));
+    return placed = fetch(load, addRing(load, tile::typeOf(value), scheduledDepth(load)));
   ImplicitLocOpBuilder b(value.getLoc(), value.getContext());
   b.setInsertionPointAfterValue(value);
   auto type = SharedType::get(b.getContext(), tile::typeOf(value));
@@ -112,7 +108,7 @@ RingOp Feeder::addRing(tile::LoadOp load, RankedTensorType type, IntegerAttr dep
   auto b = ImplicitLocOpBuilder::atBlockBegin(load.getLoc(), &kernel.front());
   if (staging)
     b.setInsertionPointAfterValue(staging);
-  return RingOp::create(b, b.getType<RingType>(type), staging, depth, nullptr, nullptr);
+  return RingOp::create(b, type, depth, staging);
 }
 
 Value Feeder::fetch(tile::LoadOp load, Value ring) {

@@ -42,7 +42,6 @@ protected:
 
   /// The load that `value` is, or is rounded from, if that can fill a ring.
   tile::LoadOp asFetchable(mlir::Value value) const;
-  static mlir::IntegerAttr depthOf(tile::LoadOp load);
 
   /// A slot that holds `value`, or else a copy that workers share.
   mlir::Value inShared(mlir::Value value);

@@ -65,12 +65,12 @@ struct SliceDots : impl::SliceDotsBase<SliceDots> {
   using Base::Base;
 
   void runOnOperation() override {
-    auto scheduled = getOperation()->getAttrOfType<IntegerAttr>(pipe::kSliceDepthAttr);
+    const int scheduled = pipe::countOf(getOperation(), pipe::kSliceDepthAttr);
     for (auto dot : collect<tile::DotOp>(getOperation())) {
-      bool isWanted = scheduled || dot.getLhs().getType().getElementType().isF32();
+      bool isWanted = scheduled != 0 || dot.getLhs().getType().getElementType().isF32();
       if (isWanted && !dot.getInterleaved() && canSlice(dot.getLhs(), 1) &&
           canSlice(dot.getRhs(), 0))
-        multiplyBySlices(dot, scheduled ? scheduled.getInt() : f32Depth);
+        multiplyBySlices(dot, scheduled != 0 ? scheduled : f32Depth);
     }
   }
 };

@@ -48,8 +48,7 @@ bool canStream(tile::LoadOp load) {
 void stream(tile::LoadOp load, func::FuncOp kernel) {
   auto b = ImplicitLocOpBuilder::atBlockBegin(load.getLoc(), &kernel.front());
   auto vector = RankedTensorType::get(1, load.getType());
-  auto depth = cast_or_null<IntegerAttr>(scheduled(load.getView(), kDepthAttr));
-  Value ring = RingOp::create(b, b.getType<RingType>(vector), Value(), depth, nullptr, nullptr);
+  Value ring = RingOp::create(b, vector, scheduledDepth(load));
 
   b.setInsertionPoint(load);
   auto access = tile::Access::of(load);

@@ -91,6 +91,10 @@ inline int warpgroupsOf(mlir::Operation *kernel) { return countOf(kernel, kWarpg
 
 /// What the schedule says of a view.
 mlir::Attribute scheduled(mlir::Value view, llvm::StringRef name);
+/// Of the rings that this load fills. Null leaves it to allocation.
+inline mlir::IntegerAttr scheduledDepth(tile::LoadOp load) {
+  return llvm::cast_or_null<mlir::IntegerAttr>(scheduled(load.getView(), kDepthAttr));
+}
 
 /// Of a scalar, or of one element of a tile, in memory.
 inline int bytesOf(mlir::Type type) {

@@ -118,6 +118,10 @@ def Pipe_RingOp : Pipe_Op<"ring", [Pipe_WithoutRoles, MemoryEffects<[MemAlloc]>]
                        OptionalAttr<I32Attr>:$offset, OptionalAttr<I32Attr>:$barriers,
                        DefaultValuedAttr<I32Attr, "0">:$ones);
   let results = (outs Pipe_Ring:$result);
+  let builders = [OpBuilder<(ins "::mlir::RankedTensorType":$tile, "::mlir::IntegerAttr":$depth,
+                                 CArg<"::mlir::Value", "{}">:$staging), [{
+    build($_builder, $_state, $_builder.getType<RingType>(tile), staging, depth, nullptr, nullptr);
+  }]>];
   let assemblyFormat = [{
     (`depth` $depth^)? (`via` $staging^ `:` qualified(type($staging)))? attr-dict
     `:` qualified(type($result))

@@ -41,7 +41,7 @@ public:
   /// Each member of a crew has so much shared memory of its own, from its `sharedBase` on.
   int64_t memberBytes() const { return noticeOffset() / crew; }
   int64_t noticeOffset() const {
-    return kernel->getAttrOfType<mlir::IntegerAttr>(pipe::kSharedBytesAttr).getInt() - kLineBytes;
+    return pipe::countOf(kernel, pipe::kSharedBytesAttr) - kLineBytes;
   }
 
   const Hardware &hardware;

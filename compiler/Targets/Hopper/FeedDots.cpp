@@ -127,7 +127,7 @@ private:
     RankedTensorType type = tile::typeOf(rhs.tile);
     Value &slot = relayed[{rhs.tile, type}];
     if (!slot) {
-      Value staging = addRing(narrow, tile::typeOf(narrow), depthOf(narrow));
+      Value staging = addRing(narrow, tile::typeOf(narrow), scheduledDepth(narrow));
       slot = fetch(narrow, addRing(narrow, type, nullptr, staging));
     }
     return {lhs, {slot, rhs.transposed}};
@@ -152,7 +152,7 @@ private:
     int ones = withOnes ? kMmaColumnStep : 0;
     type = type.clone({type.getDimSize(1) + ones, type.getDimSize(0)});
     auto fetchWithOnes = [&](tile::LoadOp load, Value staging) {
-      RingOp ring = addRing(load, type, depthOf(load), staging);
+      RingOp ring = addRing(load, type, scheduledDepth(load), staging);
       ring.setOnes(ones);
       return fetch(load, ring);
     };

@@ -107,14 +107,20 @@ void keepOnly(RoleOp role, const Work &work) {
 }
 
 /// Those that write late values, or else the others.
-Work storesOf(RoleOp role, bool late) {
-  const Values lateValues = lateValuesOf(role);
+Work storesOf(RoleOp role, const Values &lateValues, bool late) {
   auto isLate = [&](Value value) { return lateValues.contains(value); };
   Work work;
   for (auto store : collect<tile::StoreOp>(role))
     if (llvm::any_of(store->getOperands(), isLate) == late)
       work.ops.insert(store);
   return work;
+}
+
+void keepOwnWork(RoleOp role, const Values &lateValues) {
+  Work work = storesOf(role, lateValues, role.getLate());
+  work.ops.insert_range(collect<PutOp>(role));
+  work.findNeeds([](Value) { return false; });
+  keepOnly(role, work);
 }
 
 LogicalResult checkLate(Value value) {
@@ -143,7 +149,7 @@ public:
   LogicalResult run() {
     const Values late = lateValuesOf(early);
     auto isHanded = [&](Value value) { return !late.contains(value) && !isMadeTwice(value); };
-    Work wanted = storesOf(early, /*late=*/true);
+    Work wanted = storesOf(early, late, /*late=*/true);
     wanted.findNeeds(isHanded);
     for (Value value : wanted.needs)
       if ((late.contains(value) && failed(checkLate(value))) ||
@@ -158,12 +164,8 @@ public:
     for (Value value : llvm::filter_to_vector(wanted.needs, isHanded))
       handOver(value, copies.lookup(value));
 
-    for (RoleOp role : {early, other}) {
-      Work work = storesOf(role, role.getLate());
-      work.ops.insert_range(collect<PutOp>(role));
-      work.findNeeds([](Value) { return false; });
-      keepOnly(role, work);
-    }
+    keepOwnWork(early, late);
+    keepOwnWork(other, lateValuesOf(other));
     layOutByColumns(other);
     return success();
   }
@@ -173,7 +175,7 @@ private:
   void handOver(Value value, Value copy) {
     ImplicitLocOpBuilder b(value.getLoc(), *kernel.getOps<RoleOp>().begin());
     RankedTensorType type = tileOf(value).dropEncoding();
-    Value ring = RingOp::create(b, b.getType<RingType>(type), Value(), nullptr, nullptr, nullptr);
+    Value ring = RingOp::create(b, type, /*depth=*/IntegerAttr());
 
     b.setInsertionPointAfterValue(value);
     auto share = value.getDefiningOp<ShareOp>();

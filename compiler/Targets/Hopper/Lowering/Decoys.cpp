@@ -41,15 +41,15 @@ void finishHere(Emitter &e, ValueRange words) {
 
 /// The other elements go below the wait, or they would need registers beside the dot's own.
 void giveHeadStart(Emitter &e, AwaitOp op, Operation *wait) {
-  auto count = e.kernel->getAttrOfType<IntegerAttr>(kHeadStartAttr);
+  const int count = countOf(e.kernel, kHeadStartAttr);
   auto powers = dyn_cast<math::Exp2Op>(op->getPrevNode());
-  if (!count || count.getInt() == 0 || !powers || op.getMma().getStage() == 0)
+  if (count == 0 || !powers || op.getMma().getStage() == 0)
     return;
 
   OpBuilder::InsertionGuard guard(e.b);
   e.b.setInsertionPoint(wait);
   Registers elements = e.registers(powers);
-  size_t ahead = std::min<size_t>(count.getInt(), elements.size());
+  size_t ahead = std::min<size_t>(count, elements.size());
   llvm::copy(pin(e.b, ValueRange(elements).take_front(ahead)), elements.begin());
   e.define(powers, elements);
   finishHere(e, {});
