@@ -91,10 +91,11 @@ struct Kernel {
   bool serializedMma = false;
 };
 
-/// On the CPU, the ticket counter is the start of this, by which a kernel prints and fails.
+/// On the CPU, the ticket counter is the start of this, by which a kernel prints, fails and waits.
 struct CpuHost {
-  /// The first three add their word to the calling thread's text, and the others end that.
-  enum Message : int64_t { kCharacter, kInteger, kFloat, kPrint, kFail }; // NOLINT(*-enum-size)
+  /// The first three add their word to the calling thread's text, and the next two end that.
+  // NOLINTNEXTLINE(*-enum-size)
+  enum Message : int64_t { kCharacter, kInteger, kFloat, kPrint, kFail, kYield };
 
   uint32_t tickets = 0;
   void (*receive)(CpuHost *, Message, int64_t word) = nullptr;

@@ -1,8 +1,3 @@
-// A counter that needs no zeroing. It holds kStart + n * kStep when n have arrived, and the last
-// takes it back to kStart. Whoever finds anything else there puts kStart in its place, and arrives
-// again. Other data pass for a count with a chance of count / 2^64, even if they cover only a few
-// of its bytes, since a step changes all eight.
-
 #include "compiler/Codegen/Arrival.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -12,6 +7,10 @@ using namespace mlir;
 
 namespace kiln {
 
+// A counter of arrivals needs no zeroing. It holds kStart + n * kStep when n have arrived, and the
+// last takes it back to kStart. Whoever finds anything else there puts kStart in its place, and
+// arrives again. Other data pass for a count with a chance of count / 2^64, even if they cover only
+// a few of its bytes, since a step changes all eight.
 constexpr uint64_t kStart = 0xC2B2AE3D27D4EB4F, kStep = 0x9E3779B97F4A7C15;
 constexpr uint64_t kInverseStep = 0xF1DE83E19937733D;
 static_assert(kStep * kInverseStep == 1);
@@ -51,6 +50,19 @@ Int emitArrival(ImplicitLocOpBuilder &b, Value pointer, Int count, StringRef sco
     scf::YieldOp::create(b);
   });
   return isLast;
+}
+
+void emitWait(ImplicitLocOpBuilder &b, Int count, OrderedAdd add, function_ref<void()> idle) {
+  scf::WhileOp::create(
+      b, TypeRange(), ValueRange(),
+      [&](OpBuilder &, Location, ValueRange) {
+        scf::ConditionOp::create(b, add(Int(b, 0, 64)) < count.toI64(), ValueRange());
+      },
+      [&](OpBuilder &, Location, ValueRange) {
+        if (idle)
+          idle();
+        scf::YieldOp::create(b);
+      });
 }
 
 } // namespace kiln

@@ -94,13 +94,30 @@ static Object reduceMax(Emitter &e, const Objects &args) {
   return write(e, "reduce_max", args, e.getAttr<tile::CombinerAttr>(tile::Combiner::Max));
 }
 
-static Object arrive(Emitter &e, const Objects &args) {
-  const View &view = viewArgument(e, "arrive", args[0]);
+static Place counterArgument(Emitter &e, StringRef operation, const Object &object) {
+  const View &view = viewArgument(e, operation, object);
   if (!view.dtype().isInteger(64) || !view.freeAxes().empty() || !view.picks().empty())
-    e.fail("'arrive' needs one element of a view of i64, as in arrive(view[i], count)");
+    e.fail("'{0}' counts in one element of a view of i64, such as view[i]", operation);
+  return locate(e, view, Object(), 0);
+}
+
+static Object arrive(Emitter &e, const Objects &args) {
+  Place counter = counterArgument(e, "arrive", args[0]);
   Value count = e.index(args[1], "the count of 'arrive'");
-  Place place = locate(e, view, Object(), 0);
-  return place.access().create<tile::ArriveOp>(e, e.getI1Type(), count).getResult();
+  return counter.access().create<tile::ArriveOp>(e, e.getI1Type(), count).getResult();
+}
+
+static Object addInOrder(Emitter &e, const Objects &args) {
+  const View &view = viewArgument(e, "add_in_order", args[0]);
+  if (!view.dtype().isF32() || !view.picks().empty())
+    e.fail("'add_in_order' needs a view of f32 that is not indexed with tiles");
+  if (!args[2].isTile() || args[2].shape().size() != 2 || !e.dtypeOf(args[2]).isF32())
+    e.fail("'add_in_order' adds a matrix of f32, not {0}", describe(args[2]));
+  Place to = locate(e, view, args[1], 2), counter = counterArgument(e, "add_in_order", args[3]);
+  to.access().create<tile::AddInOrderOp>(e, args[2].get<Value>(),
+                                         e.index(args[4], "the place of 'add_in_order'"),
+                                         counter.access().view, counter.access().indices);
+  return None{};
 }
 
 ArrayRef<Builtin> memoryBuiltins() {
@@ -110,6 +127,7 @@ ArrayRef<Builtin> memoryBuiltins() {
       {{"reduce_add", {"view", "at", "value"}, {None{}, None{}}}, reduceAdd},
       {{"reduce_max", {"view", "at", "value"}, {None{}, None{}}}, reduceMax},
       {{"arrive", {"view", "count"}}, arrive},
+      {{"add_in_order", {"view", "at", "value", "counter", "place"}}, addInOrder},
   };
   return builtins;
 }

@@ -32,7 +32,7 @@ static SmallVector<Op> collect(Block &block) {
 static StringRef crossingOfRows(Operation *op, int64_t rows) {
   return llvm::TypeSwitch<Operation *, StringRef>(op)
       .Case([](tile::LoadOp) { return "a load"; })
-      .Case([](tile::StoreOp) { return "a store"; })
+      .Case<tile::StoreOp, tile::AddInOrderOp>([](auto) { return "a store"; })
       .Case<tile::DotOp, tile::DotSumOp>([](auto) { return "a dot"; })
       .Case([](tile::ScanOp) { return "a running sum"; })
       .Case([](tile::TotalOp) { return "a reduction to a scalar"; })
@@ -84,9 +84,9 @@ static void checkTickets(func::FuncOp kernel) {
 
 static void checkStores(func::FuncOp kernel) {
   for (Operation *op : collect<Operation *>(kernel.front()))
-    if (isa<tile::StoreOp, tile::ArriveOp>(op) && !op->getParentOfType<tile::TicketsOp>())
+    if (tile::isWrite(op) && !op->getParentOfType<tile::TicketsOp>())
       throw Mistake(op->getLoc(), "{0} must be inside the loop over tickets",
-                    isa<tile::StoreOp>(op) ? "a store" : "'arrive'");
+                    isa<tile::ArriveOp>(op) ? "'arrive'" : "a store");
 }
 
 /// What may differ from one member of a crew to the next.
@@ -121,6 +121,8 @@ static void checkCrewMeets(func::FuncOp kernel) {
   for (Operation *op : collect<Operation *>(kernel.front())) {
     if (isa<tile::ArriveOp, tile::SkipTicketUnlessOp>(op) && differ(op->getOperands()))
       throw Mistake(op->getLoc(), "this must be the same for the whole crew");
+    if (isa<tile::AddInOrderOp>(op) && tile::crewOf(kernel) > 1)
+      throw Mistake(op->getLoc(), "a crew cannot 'add_in_order'");
     if (!isa<tile::PoolOp, tile::ArriveOp>(op))
       continue;
     for (Operation *outer = op->getParentOp(); outer != kernel; outer = outer->getParentOp())

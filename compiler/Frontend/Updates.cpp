@@ -44,6 +44,8 @@ static bool variesIn(Operation *op, Operation *loop) {
 static StringRef obstacle(tile::LoadOp load, Operation *write, func::FuncOp kernel) {
   if (isa<tile::ArriveOp>(write))
     return "if it counts arrivals";
+  if (isa<tile::AddInOrderOp>(write))
+    return "if 'add_in_order' takes it";
   if (tile::crewOf(kernel) > 1)
     return "by a crew, except under 'if arrive(...)'";
   if (!load->getParentOfType<tile::TicketsOp>())
@@ -61,11 +63,12 @@ static StringRef obstacle(tile::LoadOp load, Operation *write, func::FuncOp kern
 
 void pinUpdates(func::FuncOp kernel) {
   for (auto load : kiln::collect<tile::LoadOp>(kernel)) {
-    if (followsArrival(load))
+    if (followsArrival(load) &&
+        llvm::none_of(load.getView().getUsers(), llvm::IsaPred<tile::AddInOrderOp>))
       continue;
     const unsigned place = cast<BlockArgument>(load.getView()).getArgNumber();
     for (Operation *write : load.getView().getUsers()) {
-      if (!isa<tile::StoreOp, tile::ArriveOp>(write))
+      if (!tile::isWrite(write))
         continue;
       if (StringRef why = obstacle(load, write, kernel); !why.empty())
         throw Mistake(load.getLoc(), "the kernel writes '{0}', so it cannot be read {1}",

@@ -102,6 +102,17 @@ void lower(Emitter &e, scf::WhileOp op) {
   defineFlat(e, op.getResults(), loop.getResults());
 }
 
+void lower(Emitter &e, pipe::NextTicketOp op, function_ref<Int(Value, Int)> draw) {
+  if (e.drawsFirstTicket)
+    return e.define(op, Value(draw(e.arguments.ticketCounter(e.launch), e.constant(0))));
+  if (!op.getPrevious())
+    return e.define(op, Value(e.machine.block()));
+  Int drawn = e.integer(op.getPrevious());
+  if (e.launch.ticketCounterOffset >= 0)
+    drawn = draw(e.arguments.ticketCounter(e.launch), drawn);
+  e.define(op, Value(e.machine.blocks() + drawn));
+}
+
 void keepRolled(scf::ForOp loop) {
   MLIRContext *context = loop.getContext();
   auto never =

@@ -1,5 +1,7 @@
 #include "compiler/Lanes/Emitter.h"
 
+#include "compiler/Support/Walks.h"
+
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -24,14 +26,14 @@ Emitter::Emitter(Machine &machine, func::FuncOp kernel, int otherWarps)
     : machine(machine), b(machine.b), kernel(kernel),
       function(machine.beginKernel(kernel.getName())), launch(describeKernel(kernel)),
       arguments(b, function.getArgument(0), kGlobalSpace), warpgroups(warpgroupsOf(kernel)),
-      crew(tile::crewOf(kernel)),
+      crew(tile::crewOf(kernel)), drawsFirstTicket(holds<tile::AddInOrderOp, PourOp>(kernel)),
       sharedBase(sharedMemoryOf(b, kernel->getParentOfType<ModuleOp>())),
       lane(machine.thread() % machine.lanes),
       warp(crew > 1 ? constant(0)
                     : machine.uniform(machine.thread() / machine.lanes) - otherWarps) {
   launch.threads = crew * workers() + otherWarps * machine.lanes;
   launch.sharedBytes = countOf(kernel, kSharedBytesAttr);
-  if (kernel->hasAttr(kStridedTicketsAttr))
+  if (kernel->hasAttr(kStridedTicketsAttr) && !drawsFirstTicket)
     launch.ticketCounterOffset = -1;
   for (BlockArgument argument : kernel.getArguments())
     if (!isa<tile::ViewType>(argument.getType()))

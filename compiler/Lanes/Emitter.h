@@ -61,6 +61,9 @@ public:
   Kernel launch;
   ArgumentReader arguments;
   int warpgroups, crew;
+  /// A block's first ticket is its own number, unless tickets wait for one another. The block of
+  /// that number might then not start until those that wait have ended.
+  bool drawsFirstTicket;
   Int sharedBase;
   Int lane;
   Int warp; ///< Counted from the first of the workers.
@@ -98,6 +101,10 @@ void defineFlat(Emitter &e, mlir::ValueRange values, mlir::ValueRange flat);
 void lower(Emitter &e, mlir::scf::ForOp op);
 void lower(Emitter &e, mlir::scf::IfOp op);
 void lower(Emitter &e, mlir::scf::WhileOp op);
+/// `draw` takes a number from the kernel's counter. It may give the previous ticket if that is
+/// null.
+void lower(Emitter &e, pipe::NextTicketOp op,
+           llvm::function_ref<Int(mlir::Value counter, Int previous)> draw);
 /// ptxas unrolls as if producers had as many registers as workers.
 void keepRolled(mlir::scf::ForOp loop);
 /// A rolled loop from zero that carries nothing.
@@ -127,6 +134,27 @@ Place step(Emitter &e, Place from, const tile::Access &access, int axis, mlir::V
 /// Given only that of the rows, the place where each of its rows starts in the view.
 llvm::SmallVector<Place> locate(Emitter &e, const tile::Access &access,
                                 llvm::ArrayRef<pipe::SpreadAttr> spreads);
+
+/// An i64 by which tickets work together.
+class Counter {
+public:
+  Counter(Emitter &e, const tile::Access &access);
+
+  Int add(Int amount) const { return e.machine.addInOrder(pointer, amount); }
+  /// Each of these is for one thread.
+  Int arrive(Int count) const;
+  void waitFor(Int count) const;
+
+  Int isInside() const { return place.inside; }
+
+private:
+  Emitter &e;
+  Place place;
+  mlir::Value pointer;
+};
+
+/// One element of a `tile.add_in_order`, whose wait is over.
+void addOrStore(Emitter &e, mlir::Value element, Place to, Int isFirst);
 
 // Runs.cpp
 /// How a matrix that lies along a view's rows moves, `length` neighbours at a time.

@@ -2,6 +2,8 @@
 
 #include "compiler/Lanes/Emitter.h"
 
+#include "compiler/Codegen/Arrival.h"
+
 using namespace mlir;
 using namespace kiln::pipe;
 
@@ -121,6 +123,25 @@ void lower(Emitter &e, tile::StoreOp op) {
   // ptxas may branch around such stores. Unless the warp is seen to come together again, it takes
   // the whole ticket loop for divergent, and moves every descriptor out of the uniform registers.
   e.machine.syncWarp();
+}
+
+Counter::Counter(Emitter &e, const tile::Access &access)
+    : e(e), place(locate(e, access, {}).front()),
+      pointer(LLVM::IntToPtrOp::create(e.b, e.b.getType<LLVM::LLVMPointerType>(kGlobalSpace),
+                                       Value(place.address))) {}
+
+Int Counter::arrive(Int count) const {
+  return emitArrival(e.b, pointer, count, e.machine.deviceScope(),
+                     std::bind_front(&Counter::add, this));
+}
+
+void Counter::waitFor(Int count) const {
+  emitWait(e.b, count, std::bind_front(&Counter::add, this));
+}
+
+void addOrStore(Emitter &e, Value element, Place to, Int isFirst) {
+  write(e, std::nullopt, element, to.address, to.inside & isFirst);
+  write(e, tile::Combiner::Sum, element, to.address, to.inside & !isFirst);
 }
 
 } // namespace kiln::lanes

@@ -14,7 +14,7 @@ namespace {
 bool runsApart(scf::ForOp loop) {
   auto isDirect = [&](Operation *op) { return op->getParentOp() == loop; };
   return !loop->getParentOfType<func::FuncOp>()->hasAttr(kSplitColumnsAttr) &&
-         !holds<ShareOp, BulkStoreOp, tile::StoreOp>(loop) && holds<MmaOp>(loop) &&
+         !holds<ShareOp, PutOp, BulkStoreOp, tile::StoreOp>(loop) && holds<MmaOp>(loop) &&
          holds<FetchOp>(loop) && llvm::all_of(collect<MmaOp>(loop), isDirect) &&
          llvm::all_of(collect<FetchOp>(loop), isDirect);
 }

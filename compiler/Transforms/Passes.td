@@ -151,14 +151,14 @@ def TakeTurns : KernelPass<"take-turns"> {
 }
 
 def SplitRoles : KernelPass<"split-roles"> {
-  let summary = "Split a kernel into a dispatcher, loaders, relays and workers";
+  let summary = "Split a kernel into a dispatcher, loaders, relays, a pourer and workers";
   let description = [{
     The dispatcher draws a ticket as the loads of the one before near their end. It does the scalar
     work that follows from it, mails the results unless the ticket can be skipped, and starts the
     bulk loads that a ticket makes once. Loaders follow the inner loops and fill the other rings, in
     the order in which the workers acquire them, so that none can wait for another in a circle.
-    Relays follow them too, if any ring is staged. The workers do the rest, and read a long message
-    again after their last loop of dots.
+    Relays follow them too, if any ring is staged, and so does a pourer, if any is poured. The
+    workers do the rest, and read a long message again after their last loop of dots.
   }];
   let dependentDialects = ["::kiln::pipe::PipeDialect", "::mlir::scf::SCFDialect",
                            "::mlir::ub::UBDialect"];

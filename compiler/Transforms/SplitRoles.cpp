@@ -16,7 +16,8 @@ namespace kiln {
 
 namespace {
 
-/// The producers' warpgroup has these warps for loaders and relays, and one for the dispatcher.
+/// The producers' warpgroup has these warps for loaders, relays and a pourer, and one for the
+/// dispatcher.
 constexpr size_t kSpareWarps = 3;
 
 /// A ticket that is drawn sooner may wait while another block stands idle. One that is drawn later
@@ -46,16 +47,16 @@ bool isScalarWork(Operation *root) {
 }
 
 /// Strips a copy of the kernel down to its scalars and control flow, with what `serve` emits in
-/// place of the fetches that `serves` accepts. Carried tiles are left unused, for canonicalization
-/// to drop.
-void keepOnlyFetches(RoleOp role, function_ref<bool(FetchOp)> serves,
-                     function_ref<void(ImplicitLocOpBuilder &, FetchOp)> serve = fill) {
+/// place of the ops that `serves` accepts. Carried tiles are left unused, for canonicalization to
+/// drop.
+template <typename Op>
+void keepOnly(RoleOp role, auto serves, auto serve) {
   for (auto start : collect<OwnStartOp>(role))
     start.replaceAllUsesWith(start.getCommon());
   Derivation picking;
-  for (auto fetch : collect<FetchOp>(role))
-    if (serves(fetch))
-      picking.set_union(derivationOf(fetch.getPicks()).value_or(Derivation()));
+  for (auto served : collect<Op>(role))
+    if (serves(served))
+      picking.set_union(derivationOf(served.getPicks()).value_or(Derivation()));
 
   auto forget = [&](ValueRange values, bool scalarsToo) {
     auto b = ImplicitLocOpBuilder::atBlockBegin(role.getLoc(), role.getBody());
@@ -72,9 +73,9 @@ void keepOnlyFetches(RoleOp role, function_ref<bool(FetchOp)> serves,
     }
     if (isa<RoleOp, tile::TicketsOp>(op) || isScalarWork(op) || picking.contains(op))
       continue;
-    if (auto fetch = dyn_cast<FetchOp>(op); fetch && serves(fetch)) {
-      ImplicitLocOpBuilder here(fetch.getLoc(), fetch);
-      serve(here, fetch);
+    if (auto served = dyn_cast<Op>(op); served && serves(served)) {
+      ImplicitLocOpBuilder here(op->getLoc(), op);
+      serve(here, served);
     }
     forget(op->getResults(), /*scalarsToo=*/true);
     op->erase();
@@ -96,35 +97,47 @@ public:
       if (!isa<RingOp>(op))
         program.push_back(&op);
     int relays = llvm::any_of(collect<FetchOp>(kernel), stagingOf) ? kRelayParts : 0;
-    size_t loaders = chooseLoaders(kSpareWarps - relays);
+    const bool pours = holds<PourOp>(kernel);
+    size_t loaders = chooseLoaders(kSpareWarps - relays - (pours ? 1 : 0));
 
     b.setInsertionPoint(kernel.front().getTerminator());
     mailbox = MailboxOp::create(b, b.getType<MailboxType>(), 1 + message.size(), nullptr);
     if (loaders > 0)
       nearlyDone = MailboxOp::create(b, b.getType<MailboxType>(), 0, nullptr);
     addRole("dispatcher", /*workers=*/false, [&](RoleOp role, IRMapping &map) {
-      keepOnlyFetches(role, [&](FetchOp fetch) { return !loaderOf.contains(fetch.getRing()); });
+      keepOnly<FetchOp>(
+          role, [&](FetchOp fetch) { return !loaderOf.contains(fetch.getRing()); }, fill);
       dispatch(map);
     });
     for (size_t loader = 0; loader < loaders; ++loader)
       addRole("loader", /*workers=*/false, [&](RoleOp role, IRMapping &map) {
-        keepOnlyFetches(role, [&](FetchOp fetch) {
+        auto isOwn = [&](FetchOp fetch) {
           return loaderOf.lookup_or(fetch.getRing(), kSpareWarps) == loader;
-        });
+        };
+        keepOnly<FetchOp>(role, isOwn, fill);
         if (loader == 0)
           askForMore(cast<tile::TicketsOp>(map.lookup(tickets.getOperation())));
         follow(map);
       });
     for (int part = 0; part < relays; ++part)
       addRole("relay", /*workers=*/false, [&](RoleOp role, IRMapping &map) {
-        keepOnlyFetches(
+        keepOnly<FetchOp>(
             role, [](FetchOp fetch) { return stagingOf(fetch) != nullptr; },
             [&](ImplicitLocOpBuilder &here, FetchOp fetch) {
               RelayOp::create(here, fetch.getRing(), part);
             });
         follow(map);
       });
+    if (pours)
+      addRole("pourer", /*workers=*/false, [&](RoleOp role, IRMapping &map) {
+        keepOnly<PourOp>(
+            role, [](PourOp) { return true; },
+            [](ImplicitLocOpBuilder &here, PourOp pour) { here.clone(*pour); });
+        follow(map);
+      });
     addRole("workers", /*workers=*/true, [&](RoleOp role, IRMapping &map) {
+      for (auto pour : collect<PourOp>(role))
+        pour.erase();
       for (auto start : collect<OwnStartOp>(role))
         start.replaceAllUsesWith(start.getOwn());
       for (auto fetch : collect<FetchOp>(role)) {
@@ -148,6 +161,8 @@ private:
     auto isQuick = [](FetchOp fetch) {
       return fetch.getBulk() && fetch.getBounds().empty() && fetch.getPicks().empty();
     };
+    if (most == 0)
+      return 0;
     size_t turn = 0;
     std::optional<size_t> quick;
     auto fetches = collect<FetchOp>(kernel);

@@ -27,13 +27,14 @@ SmallVector<Value> followersOf(OpOperand &use) {
   return carriers;
 }
 
-/// Whether `scalar` may decide where or when something is loaded. Loaders must then know it too.
+/// Whether `scalar` may decide where or when something is loaded or poured. Other roles then need
+/// it.
 bool steersLoads(Value scalar) {
   SetVector<Value> reached;
   reached.insert(scalar);
   for (size_t index = 0; index < reached.size(); ++index) {
     for (OpOperand &use : Value(reached[index]).getUses()) {
-      if (holds<tile::LoadOp, FetchOp>(use.getOwner()))
+      if (holds<tile::LoadOp, FetchOp, tile::AddInOrderOp>(use.getOwner()))
         return true;
       reached.insert_range(followersOf(use));
     }

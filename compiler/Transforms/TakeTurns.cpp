@@ -10,11 +10,11 @@ namespace kiln {
 
 namespace {
 
-/// A turn spans the dots that start back to back. It must not span a `share`, whose barriers wait
+/// A turn spans the dots that start back to back. It must not span a `share` or a `put`, which wait
 /// for the very warpgroups that wait for the turn.
 void bracket(MmaOp first) {
   Operation *last = first;
-  for (Operation *op = first; op && !holds<AwaitOp, ShareOp>(op); op = op->getNextNode())
+  for (Operation *op = first; op && !holds<AwaitOp, ShareOp, PutOp>(op); op = op->getNextNode())
     if (isa<MmaOp>(op))
       last = op;
 

@@ -68,7 +68,7 @@ constexpr llvm::StringLiteral kFragmentAttr = "pipe.fragment";
 constexpr llvm::StringLiteral kResidentsAttr = "pipe.residents";
 /// What allocation leaves: the bytes of shared memory in all.
 constexpr llvm::StringLiteral kSharedBytesAttr = "pipe.shared_bytes";
-/// On a view argument: the depth of the rings that it fills.
+/// On a view argument: the depth of the rings that it fills, or that are poured into it.
 constexpr llvm::StringLiteral kDepthAttr = "pipe.depth";
 /// On a view argument: its tiles are read into registers before they are a dot's left operand.
 constexpr llvm::StringLiteral kInRegistersAttr = "pipe.in_registers";
@@ -91,9 +91,9 @@ inline int warpgroupsOf(mlir::Operation *kernel) { return countOf(kernel, kWarpg
 
 /// What the schedule says of a view.
 mlir::Attribute scheduled(mlir::Value view, llvm::StringRef name);
-/// Of the rings that this load fills. Null leaves it to allocation.
-inline mlir::IntegerAttr scheduledDepth(tile::LoadOp load) {
-  return llvm::cast_or_null<mlir::IntegerAttr>(scheduled(load.getView(), kDepthAttr));
+/// Of the rings between `access` and its view. Null leaves it to allocation.
+mlir::IntegerAttr scheduledDepth(auto access) {
+  return llvm::cast_or_null<mlir::IntegerAttr>(scheduled(access.getView(), kDepthAttr));
 }
 
 /// Of a scalar, or of one element of a tile, in memory.

@@ -154,9 +154,19 @@ def Pipe_FillOp : Pipe_Op<"fill", [Pipe_ForWarps, AttrSizedOperandSegments]> {
 }
 
 def Pipe_PutOp : Pipe_Op<"put", [Pipe_ForWorkers]> {
-  let summary = "waits until the ring's next slot is free, and writes a tile there for other workers";
+  let summary = "waits until the ring's next slot is free, and writes a tile there for another role";
   let arguments = (ins Pipe_Ring:$ring, Tile_Tile:$source);
   let assemblyFormat = "$ring `,` $source attr-dict `:` qualified(type($ring)) `,` type($source)";
+  let hasVerifier = 1;
+}
+
+def Pipe_PourOp : Pipe_Op<"pour", [Pipe_ForWarps, AttrSizedOperandSegments]> {
+  let summary = "a `tile.add_in_order` of the tile that is put in the ring's next slot";
+  let description = "With `bulk`, its rows are aligned, and can move many bytes at a time.";
+  let arguments = !con((ins Pipe_Ring:$ring, UnitAttr:$bulk), Tile_Order,
+                       (ins Arg<Tile_View, "", [MemWrite]>:$view), Tile_Access);
+  let assemblyFormat = !strconcat("$ring ", Tile_OrderFormat, Pipe_PlaceFormat,
+                                  " `,` qualified(type($ring))");
   let hasVerifier = 1;
 }
 

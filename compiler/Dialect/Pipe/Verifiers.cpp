@@ -55,6 +55,12 @@ LogicalResult FetchOp::verify() {
 
 LogicalResult FillOp::verify() { return verifyLoadInto(*this, getRing(), tile::Access::of(*this)); }
 
+LogicalResult PourOp::verify() {
+  return success(
+      succeeded(tile::verifyCounter(*this, tile::Access::ofCounter(*this))) &&
+      succeeded(tile::verifyPlace(*this, tile::Access::of(*this), tileOf(getRing()).getShape())));
+}
+
 LogicalResult RelayOp::verify() {
   if (auto ring = getRing().getDefiningOp<RingOp>(); !ring || !ring.getStaging())
     return emitOpError("needs a ring that has a staging ring");

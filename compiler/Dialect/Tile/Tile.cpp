@@ -201,12 +201,21 @@ LogicalResult kiln::tile::verifyAccess(Operation *op, const Access &access, Valu
 
 LogicalResult LoadOp::verify() { return verifyAccess(*this, Access::of(*this), getResult()); }
 
-LogicalResult ArriveOp::verify() {
-  ViewType view = getView().getType();
-  if (!view.getElementType().isInteger(64) || getIndices().size() != view.getRank() ||
-      !getAxes().empty() || !getPicks().empty())
-    return emitOpError("needs the place of one i64");
+LogicalResult kiln::tile::verifyCounter(Operation *op, const Access &access) {
+  ViewType view = access.type();
+  if (!view.getElementType().isInteger(64) || access.indices.size() != view.getRank() ||
+      !access.axes.empty() || !access.picks.empty())
+    return op->emitOpError("needs the place of one i64");
   return success();
+}
+
+LogicalResult ArriveOp::verify() { return verifyCounter(*this, Access::of(*this)); }
+
+LogicalResult AddInOrderOp::verify() {
+  if (!getPicks().empty())
+    return emitOpError("takes no picks");
+  return success(succeeded(verifyCounter(*this, Access::ofCounter(*this))) &&
+                 succeeded(verifyAccess(*this, Access::of(*this), getValue())));
 }
 
 LogicalResult PoolOp::verify() {

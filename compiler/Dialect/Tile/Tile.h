@@ -35,6 +35,8 @@ inline mlir::RankedTensorType typeOf(mlir::Value tile) {
   return llvm::cast<mlir::RankedTensorType>(tile.getType());
 }
 
+inline bool isWrite(mlir::Operation *op) { return llvm::isa<StoreOp, AddInOrderOp, ArriveOp>(op); }
+
 /// Whether this is e4m3 or e5m2, or holds them.
 inline bool isFp8(mlir::Type type) { return mlir::getElementTypeOrSelf(type).isFloat(8); }
 
@@ -50,6 +52,8 @@ struct Access {
     return {op.getView(),   op.getIndices(), op.getAxes(),
             op.getBounds(), op.getPicks(),   op.getPickedAxes()};
   }
+
+  static Access ofCounter(auto op) { return {op.getCounters(), op.getCounter()}; }
 
   /// An op that makes this access. `leading` are its other arguments, from its result's type on.
   template <typename Op>
@@ -77,6 +81,8 @@ struct Access {
 mlir::LogicalResult verifyPlace(mlir::Operation *op, const Access &access,
                                 llvm::ArrayRef<int64_t> shape);
 mlir::LogicalResult verifyAccess(mlir::Operation *op, const Access &access, mlir::Value value);
+/// Whether `access` is to one i64.
+mlir::LogicalResult verifyCounter(mlir::Operation *op, const Access &access);
 
 /// One step of a reduction, on scalars or element by element.
 mlir::Value combine(mlir::OpBuilder &b, mlir::Location loc, Combiner combiner, mlir::Value lhs,

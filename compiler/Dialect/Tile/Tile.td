@@ -54,6 +54,13 @@ defvar Tile_AccessFormat = [{
   (`pick` `(` $picks^ `:` type($picks) `)` `on` $picked_axes)? attr-dict
 }];
 
+// The i64 that counts what has been added somewhere, and how many come before this one.
+defvar Tile_Order = (ins I32:$place, Arg<Tile_View, "", [MemRead, MemWrite]>:$counters,
+                         Variadic<I32>:$counter);
+defvar Tile_OrderFormat = [{
+  `as` $place `of` $counters `[` $counter `]` `:` qualified(type($counters)) `,`
+}];
+
 def Tile_Combiner : I32EnumAttr<"Combiner", "how a reduction joins two elements", [
   I32EnumAttrCase<"Sum", 0, "sum">, I32EnumAttrCase<"Max", 1, "max">,
   I32EnumAttrCase<"Min", 2, "min">]> {

@@ -214,6 +214,25 @@ def Tile_ArriveOp : Tile_Op<"arrive", [AttrSizedOperandSegments]> {
   let hasVerifier = 1;
 }
 
+def Tile_AddInOrderOp : Tile_Op<"add_in_order", [AttrSizedOperandSegments]> {
+  let summary = "adds a matrix to memory once `place` others have been, and then counts itself";
+  let description = [{
+    The first overwrites. If the counter is outside its view, nothing is written. Those before it
+    must come from earlier tickets, or from earlier in this one. Every ticket of such a kernel is
+    drawn by a block or a thread that is already running, so the lowest one can always go on.
+
+    ```mlir
+    tile.add_in_order %part as %n of %counts[%i] : !tile.view<i64, 1>,
+        %total[%row, %c0] axes [0, 1] : tensor<64x64xf32>, !tile.view<f32, 2>
+    ```
+  }];
+  let arguments = !con((ins 2DTensorOf<[F32]>:$value), Tile_Order,
+                       (ins Arg<Tile_View, "", [MemWrite]>:$view), Tile_Access);
+  let assemblyFormat = !strconcat("$value ", Tile_OrderFormat, Tile_AccessFormat,
+                                  "`:` type($value) `,` qualified(type($view))");
+  let hasVerifier = 1;
+}
+
 def Tile_SayOp : Tile_Op<"say"> {
   let summary = "adds text, and then a scalar or a tile of f32 or i64, to this thread's message";
   let arguments = (ins StrAttr:$text, Optional<AnyType>:$number);
@@ -256,7 +275,7 @@ def Tile_PoolOp : Tile_Op<"pool", [SameOperandsAndResultElementType]> {
 def Tile_TicketsOp : Tile_Op<"tickets", [RecursiveMemoryEffects, SingleBlock, NoTerminator]> {
   let summary = "runs its body once for each ticket below `count`, in parallel";
   let description = [{
-    Tickets start in rising order and carry nothing to one another. A kernel has one such loop, at
+    Tickets start in rising order and carry no values to one another. A kernel has one such loop, at
     its top level, and all its stores lie inside.
 
     ```mlir

@@ -1,4 +1,3 @@
-#include "compiler/Codegen/Arrival.h"
 #include "compiler/Lockstep/Crews/Crews.h"
 #include "compiler/Lockstep/Passes.h"
 
@@ -30,30 +29,36 @@ static Int askFirstThread(Emitter &e, function_ref<Int()> find) {
 }
 
 static void lower(Emitter &e, NextTicketOp op) {
-  if (!op.getPrevious())
-    return e.define(op, Value(e.machine.block()));
-  Int drawn = e.integer(op.getPrevious());
-  if (e.launch.ticketCounterOffset >= 0) {
-    drawn = e.machine.increment(e.arguments.ticketCounter(e.launch), isFirstThread(e));
-    drawn = askFirstThread(e, [&] { return drawn; });
-  }
-  e.define(op, Value(e.machine.blocks() + drawn));
+  lanes::lower(e, op, [&](Value counter, Int) {
+    Int drawn = e.machine.increment(counter, isFirstThread(e));
+    return askFirstThread(e, [&] { return drawn; });
+  });
 }
 
 static void lower(Emitter &e, tile::ArriveOp op) {
-  Place place = locate(e, tile::Access::of(op), {}).front();
+  const Counter counter(e, tile::Access::of(op));
   auto arrive = [&]() -> Registers {
-    auto global = LLVM::LLVMPointerType::get(e.b.getContext(), kGlobalSpace);
-    Value counter = LLVM::IntToPtrOp::create(e.b, global, Value(place.address));
-    Int isLast = emitArrival(e.b, counter, e.integer(op.getCount()), e.machine.deviceScope(),
-                             [&](Int amount) { return e.machine.addInOrder(counter, amount); });
-    return {isLast.select(e.constant(1), 0)};
+    return {counter.arrive(e.integer(op.getCount())).select(e.constant(1), 0)};
   };
   Int answer = askFirstThread(e, [&] {
-    return Int(e.b,
-               emitChoice(e, place.inside, arrive, [&] { return Registers{e.constant(0)}; })[0]);
+    return Int(e.b, emitChoice(e, counter.isInside(), arrive,
+                               [&] { return Registers{e.constant(0)}; })[0]);
   });
   e.define(op, Value(answer.equals(1)));
+}
+
+static void lower(Emitter &e, tile::AddInOrderOp op) {
+  const Counter counter(e, tile::Access::ofCounter(op));
+  const SmallVector<SpreadAttr> spreads = spreadsOf(op.getValue());
+  const Int place = e.integer(op.getPlace()), counts = counter.isInside() & isFirstThread(e);
+  const Int writes = counter.isInside() & e.holdsFirstCopy(spreads);
+  emitIf(e, counts, [&] { counter.waitFor(place); });
+  e.machine.syncBlock();
+  for (auto [element, to] :
+       llvm::zip_equal(e.registers(op.getValue()), locate(e, tile::Access::of(op), spreads)))
+    addOrStore(e, element, {to.address, to.inside & writes}, place.equals(0));
+  e.machine.syncBlock();
+  emitIf(e, counts, [&] { counter.add({e.b, 1, 64}); });
 }
 
 Emitter::Emitter(Machine &machine, func::FuncOp kernel)
@@ -72,9 +77,9 @@ Value Emitter::variable(Type type) {
 void Emitter::lowerOp(Operation *op) {
   TypeSwitch<Operation *>(op)
       .Case<tile::LoadOp, tile::StoreOp, ShareOp, ReadOp, RingOp, FillOp, LandOp, AcquireOp,
-            NextTicketOp, BarrierOp, MmaOp, AwaitOp, tile::ArriveOp, tile::MemberOp, tile::PoolOp,
-            tile::DotOp, tile::TransposeOp, arith::FloorDivSIOp, arith::CeilDivSIOp>(
-          [&](auto typed) { lower(*this, typed); })
+            NextTicketOp, BarrierOp, MmaOp, AwaitOp, tile::ArriveOp, tile::AddInOrderOp,
+            tile::MemberOp, tile::PoolOp, tile::DotOp, tile::TransposeOp, arith::FloorDivSIOp,
+            arith::CeilDivSIOp>([&](auto typed) { lower(*this, typed); })
       .Default([&](Operation *) { lanes::Emitter::lowerOp(op); });
 }
 

@@ -1,6 +1,7 @@
 #include "compiler/Targets/CPU/Host.h"
 
 #include "cache/Image.h"
+#include "compiler/Codegen/Arguments.h"
 #include "compiler/Support/Walks.h"
 #include "compiler/Targets/CPU/Buffer.h"
 #include "compiler/Targets/CPU/Loops.h"
@@ -15,6 +16,7 @@ namespace {
 class HostCaller {
 public:
   HostCaller(Operation *op, Value host) : b(op->getLoc(), op), host(host) {}
+  HostCaller(const ImplicitLocOpBuilder &b, Value host) : b(b), host(host) {}
 
   void send(CpuHost::Message message, Value word = {}) {
     Type i64 = b.getI64Type();
@@ -72,6 +74,11 @@ void callHost(func::FuncOp function, Value host) {
     HostCaller(tell, host).send(tell.getFails() ? CpuHost::kFail : CpuHost::kPrint);
     tell.erase();
   }
+}
+
+void yieldProcessor(ImplicitLocOpBuilder &b, func::FuncOp function) {
+  Value host = ArgumentReader(b, function.getArgument(0)).ticketCounter(*recordedLaunch(function));
+  HostCaller(b, host).send(CpuHost::kYield);
 }
 
 } // namespace kiln::cpu

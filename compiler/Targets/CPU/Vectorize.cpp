@@ -147,7 +147,7 @@ public:
       return;
     TypeSwitch<Operation *>(op)
         .Case<WriteOp, tile::StoreOp, tile::AnyRowOp, tile::TotalOp, tile::LoadOp, tile::ArriveOp,
-              PrefetchOp>([&](auto consumer) {
+              tile::AddInOrderOp, PrefetchOp>([&](auto consumer) {
           b.setInsertionPoint(op);
           b.setLoc(op->getLoc());
           lower(consumer);
@@ -231,6 +231,21 @@ private:
     Evaluator oneLane(position(b, 0), position(b, 0), 1);
     arrive.replaceAllUsesWith(
         oneLane.locate(tile::Access::of(arrive), b.getI64Type()).arrive(arrive.getCount()));
+  }
+
+  void lower(tile::AddInOrderOp add) {
+    auto put = [&](Term values, Term row, Term column) {
+      ViewAccess access =
+          Evaluator(row, column, lanes).locate(tile::Access::of(add), add.getValue().getType());
+      Value sums = branch(
+          Term(b, add.getPlace()) == 0, [&]() -> Value { return values; },
+          [&]() -> Value { return access.load() + values; });
+      access.store({b, sums});
+    };
+    Evaluator oneLane(position(b, 0), position(b, 0), 1);
+    oneLane.locate(tile::Access::ofCounter(add), b.getI64Type())
+        .inOrder(add->getParentOfType<func::FuncOp>(), add.getPlace(),
+                 [&] { forEachVector(add.getValue(), put); });
   }
 
   void lower(tile::TotalOp total) {

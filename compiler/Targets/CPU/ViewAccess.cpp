@@ -2,6 +2,7 @@
 
 #include "compiler/Codegen/Arrival.h"
 #include "compiler/Targets/CPU/Buffer.h"
+#include "compiler/Targets/CPU/Host.h"
 #include "compiler/Targets/CPU/Loops.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -140,15 +141,27 @@ void ViewAccess::combineAtomically(tile::Combiner combiner, Term values) const {
   });
 }
 
+Int ViewAccess::addInOrder(Int amount) const {
+  return {b, LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::add, first, amount,
+                                       LLVM::AtomicOrdering::acq_rel)};
+}
+
 Value ViewAccess::arrive(Value count) const {
-  auto add = [&](Int amount) {
-    return Int(b, LLVM::AtomicRMWOp::create(b, LLVM::AtomicBinOp::add, first, amount,
-                                            LLVM::AtomicOrdering::acq_rel));
-  };
+  auto add = std::bind_front(&ViewAccess::addInOrder, this);
   return branch(
       all({b, inside}),
       [&]() -> Value { return emitArrival(b, first, {b, count}, /*scope=*/"", add); },
       [&]() -> Value { return Int(b, 0, 1); });
+}
+
+void ViewAccess::inOrder(func::FuncOp kernel, Value place, function_ref<void()> work) const {
+  scf::IfOp::create(b, all({b, inside}), [&](OpBuilder &, Location) {
+    emitWait(b, {b, place}, std::bind_front(&ViewAccess::addInOrder, this),
+             [&] { yieldProcessor(b, kernel); });
+    work();
+    addInOrder({b, 1, 64});
+    scf::YieldOp::create(b);
+  });
 }
 
 } // namespace kiln::cpu

@@ -1,7 +1,9 @@
 #pragma once
 
+#include "compiler/Support/Int.h"
 #include "compiler/Targets/CPU/Dialect.h"
 #include "compiler/Targets/CPU/Term.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace kiln::cpu {
 
@@ -19,11 +21,14 @@ public:
   void store(Term values) const;
   void combineAtomically(tile::Combiner combiner, Term values) const;
   mlir::Value arrive(mlir::Value count) const;
+  /// Waits until this counter has reached `place`, does the `work`, and counts it.
+  void inOrder(mlir::func::FuncOp kernel, mlir::Value place, llvm::function_ref<void()> work) const;
 
 private:
   Term laneNumbers() const;
   Term areAdjacent() const;
   mlir::Value laneAddresses() const;
+  Int addInOrder(Int amount) const;
 
   mlir::ImplicitLocOpBuilder &b;
   mlir::Type element;

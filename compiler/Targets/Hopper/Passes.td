@@ -30,7 +30,7 @@ def FeedDots : HopperPass<"feed-dots"> {
 }
 
 def UseBulkStores : HopperPass<"use-bulk-stores"> {
-  let summary = "Send 16-bit and fp8 stores of aligned rows by way of shared memory";
+  let summary = "Send ordered sums, and 16-bit and fp8 stores of aligned rows, by way of shared memory";
 }
 
 def SplitWorkers : HopperPass<"split-workers"> {

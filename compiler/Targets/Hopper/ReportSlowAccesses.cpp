@@ -47,6 +47,8 @@ struct ReportSlowAccesses : impl::ReportSlowAccessesBase<ReportSlowAccesses> {
         report(op, "store", store.getValue().getType(), tile::Access::of(store));
       else if (auto fetch = dyn_cast<FetchOp>(op); fetch && !fetch.getBulk())
         report(op, "load", tileOf(fetch.getRing()), tile::Access::of(fetch));
+      else if (auto pour = dyn_cast<PourOp>(op); pour && !pour.getBulk())
+        report(op, "store", tileOf(pour.getRing()), tile::Access::of(pour));
     });
     markAllAnalysesPreserved();
   }

@@ -96,7 +96,7 @@ void keepOnly(RoleOp role, const Work &work) {
     auto acquire = dyn_cast<AcquireOp>(op); // A ring's reader must take every slot.
     return work.ops.contains(op) || llvm::any_of(op->getResults(), isNeeded) ||
            (acquire && rings.contains(acquire.getRing())) ||
-           !isa<AcquireOp, MmaOp, AwaitOp, ShareOp, tile::StoreOp>(op);
+           !isa<AcquireOp, MmaOp, AwaitOp, ShareOp, PutOp, tile::StoreOp>(op);
   };
   for (Value value : valuesIn(role))
     if (!isNeeded(value) && !value.getType().isIntOrFloat())
@@ -110,15 +110,14 @@ void keepOnly(RoleOp role, const Work &work) {
 Work storesOf(RoleOp role, const Values &lateValues, bool late) {
   auto isLate = [&](Value value) { return lateValues.contains(value); };
   Work work;
-  for (auto store : collect<tile::StoreOp>(role))
-    if (llvm::any_of(store->getOperands(), isLate) == late)
-      work.ops.insert(store);
+  for (Operation *op : collect<Operation *>(role))
+    if (isa<tile::StoreOp, PutOp>(op) && llvm::any_of(op->getOperands(), isLate) == late)
+      work.ops.insert(op);
   return work;
 }
 
 void keepOwnWork(RoleOp role, const Values &lateValues) {
   Work work = storesOf(role, lateValues, role.getLate());
-  work.ops.insert_range(collect<PutOp>(role));
   work.findNeeds([](Value) { return false; });
   keepOnly(role, work);
 }

@@ -10,8 +10,23 @@ namespace kiln::hopper {
 
 namespace {
 
+/// Workers only put the tile in a ring, so that they never wait for another ticket's.
+void pourThroughRing(tile::AddInOrderOp add, func::FuncOp kernel) {
+  auto b = ImplicitLocOpBuilder::atBlockBegin(add.getLoc(), &kernel.front());
+  RankedTensorType tile = add.getValue().getType();
+  Value ring = pipe::RingOp::create(b, tile, pipe::scheduledDepth(add));
+  b.setInsertionPoint(add);
+  pipe::PutOp::create(b, ring, add.getValue());
+  auto access = tile::Access::of(add);
+  access.create<pipe::PourOp>(b, ring, canBulkCopy(tile, access), add.getPlace(), add.getCounters(),
+                              add.getCounter());
+  add.erase();
+}
+
 struct UseBulkStores : impl::UseBulkStoresBase<UseBulkStores> {
   void runOnOperation() override {
+    for (auto add : collect<tile::AddInOrderOp>(getOperation()))
+      pourThroughRing(add, getOperation());
     Split split(getOperation());
     if (split.across > 1 || getOperation()->hasAttr(kLateWarpgroupsAttr)) // Warps stage whole rows.
       return;

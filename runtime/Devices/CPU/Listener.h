@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdio>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include "cache/Image.h"
@@ -43,6 +44,8 @@ private:
     case kFail:
       std::call_once(hasFailed, [&] { failure = text; });
       return text.clear();
+    case kYield: // The thread that this one waits for may need its processor.
+      return std::this_thread::yield();
     }
   }
 

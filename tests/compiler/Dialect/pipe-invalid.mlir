@@ -114,3 +114,12 @@ func.func @await(%pending: !pipe.pending<tensor<64x32xf32>>) {
   %0 = pipe.await %pending : !pipe.pending<tensor<64x32xf32>>
   return
 }
+
+// -----
+
+func.func @pour(%ring: !pipe.ring<tensor<64x32xf32>>, %x: !tile.view<f32, 2>, %i: i32) {
+  // expected-error @below {{needs the place of one i64}}
+  pipe.pour %ring as %i of %x[%i, %i] : !tile.view<f32, 2>, %x[%i, %i] axes [0, 1]
+      : !tile.view<f32, 2>, !pipe.ring<tensor<64x32xf32>>
+  return
+}

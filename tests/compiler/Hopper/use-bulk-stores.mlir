@@ -16,3 +16,15 @@ func.func @kernel(%v: !view, %wide: !tile.view<f32, 2>, %x: !half, %short: tenso
   tile.store %y, %wide[%i, %c0] axes [0, 1] : tensor<128x64xf32>, !tile.view<f32, 2>
   return
 }
+
+// CHECK-LABEL: @ordered
+func.func @ordered(%v: !tile.view<f32, 2> {pipe.depth = 2 : i32}, %counts: !tile.view<i64, 1>,
+                   %x: tensor<128x64xf32>, %i: i32) attributes {pipe.warpgroups = 2 : i32} {
+  // CHECK: %[[RING:.*]] = pipe.ring depth 2
+  %c0 = arith.constant 0 : i32
+  // CHECK:      pipe.put %[[RING]]
+  // CHECK-NEXT: pipe.pour %[[RING]] {{.*}} {bulk}
+  tile.add_in_order %x as %i of %counts[%c0] : !tile.view<i64, 1>, %v[%i, %c0] axes [0, 1]
+      : tensor<128x64xf32>, !tile.view<f32, 2>
+  return
+}

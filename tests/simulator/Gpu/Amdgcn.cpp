@@ -131,6 +131,7 @@ const std::vector<Rule> &amdgcnRules() {
       {R"(load (\d+) bytes in addrspace\(1\))", loadGlobal},
       {R"(store (\d+) bytes in addrspace\(1\))", storeGlobal},
       {R"(add 4 bytes in addrspace\(1\))", atomically<uint32_t>(std::plus())},
+      {R"(or 8 bytes in addrspace\(1\))", atomically<uint64_t>(std::bit_or())},
       {R"(fadd 4 bytes in addrspace\(1\))", atomically<float>(std::plus())},
       {R"(max 4 bytes in addrspace\(1\))", atomically<int32_t>(std::ranges::max)},
       {R"(umin 4 bytes in addrspace\(1\))", atomically<uint32_t>(std::ranges::min)},

@@ -203,8 +203,11 @@ Model loadTensor(Groups groups) {
 }
 
 Model storeTensor(Groups groups) {
-  return [rank = number(groups[1])](Block &b, Operands o) {
-    b.tma.startStore(Box(o.get<const void *>(0), rank, o.from(1), o.get(1 + rank)));
+  const bool adds = groups[1].matched;
+  if (adds != groups[3].matched)
+    fault("`{}` is malformed", groups.str());
+  return [adds, rank = number(groups[2])](Block &b, Operands o) {
+    b.tma.startStore(Box(o.get<const void *>(0), rank, o.from(1), o.get(1 + rank)), adds);
   };
 }
 
@@ -329,17 +332,21 @@ const std::vector<Rule> &ptxRules() {
 
       {"llvm.nvvm.fence.proxy.async.shared_cta",
        [](Block &b, Operands) { b.shared.fenceProxy(b.threads.current()); }},
+      {"llvm.nvvm.fence.proxy.async.global", nothing},
       {"llvm.nvvm.griddepcontrol.(wait|launch.dependents)", nothing},
       {R"(createpolicy.fractional.L2::evict_first.b64 \$;)",
        [](Block &, Operands o) { o.set(0, uint64_t{0}); }},
       {"llvm.nvvm.(prefetch.tensormap.p0|cp.async.bulk.tensor.prefetch.tile.[1-5]d)",
        [](Block &, Operands o) { TensorMap::decode(o.get<const void *>(0)); }},
       {"llvm.nvvm.cp.async.bulk.tensor.g2s.tile.([1-5])d", loadTensor},
-      {R"(cp.async.bulk.tensor.([1-5])d.global.shared::cta.bulk_group \[\$, \{\1\}\], \[\$\];)",
+      {R"(cp(.reduce)?.async.bulk.tensor.([1-5])d.global.shared::cta(.add)?.bulk_group )"
+       R"(\[\$, \{\2\}\], \[\$\];)",
        storeTensor},
       {"llvm.nvvm.cp.async.bulk.commit.group", [](Block &b, Operands) { b.tma.commitStores(); }},
       {"llvm.nvvm.cp.async.bulk.wait.group.read",
        [](Block &b, Operands o) { b.tma.awaitStoreReads(o.get(0)); }},
+      {"llvm.nvvm.cp.async.bulk.wait.group",
+       [](Block &b, Operands o) { b.tma.awaitStores(o.get(0)); }},
 
       {"llvm.nvvm.wgmma.fence.sync.aligned", onlyConverge},
       {R"(wgmma.mma_async.sync.aligned.m64n(\d+)k(16|32).f32.(b?f16|e4m3|e5m2).(b?f16|e4m3|e5m2) )"

@@ -113,12 +113,12 @@ bool Tma::finishAwaitedLoad() {
   return true;
 }
 
-void Tma::startStore(const Box &box) {
+void Tma::startStore(const Box &box, bool adds) {
   if (box.startsBeforeTensor())
     fault("a TMA store cannot start at a negative coordinate");
   for (const Box::Grain &grain : box.grains()) {
     shared.beginRead(grain.shared, threads.current());
-    unreadStores[threads.current()].open.push_back({grain, shared.now()});
+    unreadStores[threads.current()].open.push_back({grain, shared.now(), adds});
   }
 }
 
@@ -134,8 +134,26 @@ void Tma::awaitStoreReads(uint32_t pending) {
       std::memcpy(store.data.data(), shared.finishRead(store.grain.shared, store.began),
                   kGrainBytes);
       if (store.grain.inside > 0)
-        unwrittenStores.push_back(store);
+        unwrittenStores[threads.current()].push_back(store);
     }
+}
+
+void Tma::awaitStores(uint32_t pending) {
+  awaitStoreReads(pending);
+  write(unwrittenStores[threads.current()]);
+}
+
+/// An H100 writes the whole of a grain in which a row ends.
+void Tma::write(std::vector<Store> &stores) {
+  using Floats = std::array<float, kGrainBytes / sizeof(float)>;
+  for (const auto &[grain, began, adds, data] : std::exchange(stores, {})) {
+    void *place = global.at(grain.global, kGrainBytes);
+    auto &held = *static_cast<Floats *>(place);
+    if (adds)
+      std::ranges::transform(held, std::bit_cast<Floats>(data), held.begin(), std::plus());
+    else
+      std::memcpy(place, data.data(), kGrainBytes);
+  }
 }
 
 void Tma::finish() {
@@ -145,9 +163,8 @@ void Tma::finish() {
     if (!groups.open.empty() || !std::ranges::all_of(groups.committed, std::ranges::empty))
       fault("the block ends while thread {}'s TMA store is still reading its shared memory",
             thread);
-  // An H100 writes the whole of a grain in which a row ends.
-  for (const auto &[grain, began, data] : unwrittenStores)
-    std::memcpy(global.at(grain.global, kGrainBytes), data.data(), kGrainBytes);
+  for (auto &[thread, stores] : unwrittenStores)
+    write(stores);
 }
 
 } // namespace kiln::simulator

@@ -57,12 +57,14 @@ public:
   bool finishAwaitedLoad();
 
   /// Stores are gathered into groups by each thread for itself.
-  void startStore(const Box &box);
+  void startStore(const Box &box, bool adds);
   void commitStores();
   /// Reads the sources of all but this thread's newest `pending` groups.
   void awaitStoreReads(uint32_t pending);
+  /// The same, and then writes what this thread's stores have read.
+  void awaitStores(uint32_t pending);
 
-  /// Only now, at the end of the block, do stores reach global memory.
+  /// The other stores reach global memory only now, at the end of the block.
   void finish();
 
 private:
@@ -73,6 +75,7 @@ private:
   struct Store {
     Box::Grain grain;
     SharedMemory::Time began;
+    bool adds; ///< In f32.
     std::array<std::byte, kGrainBytes> data;
   };
   struct StoreGroups {
@@ -80,13 +83,15 @@ private:
     std::deque<std::vector<Store>> committed;
   };
 
+  void write(std::vector<Store> &stores);
+
   Threads &threads;
   const GlobalMemory &global;
   SharedMemory &shared;
   MBarriers &mbarriers;
   std::list<Load> loads;
   std::map<int, StoreGroups> unreadStores; ///< By thread.
-  std::vector<Store> unwrittenStores;
+  std::map<int, std::vector<Store>> unwrittenStores;
 };
 
 } // namespace kiln::simulator

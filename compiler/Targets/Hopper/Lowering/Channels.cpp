@@ -85,10 +85,10 @@ private:
 
 /// Readers leave a slot warp by warp. If one thread spoke for a whole warpgroup, the writer could
 /// lap a warp that had yet to see the slot fill.
-template <typename Op>
+template <typename... Ops>
 int warpsThatRun(const Emitter &e, Operation *channel) {
   DenseSet<RoleOp> roles;
-  for (Operation *user : llvm::make_filter_range(channel->getUsers(), llvm::IsaPred<Op>))
+  for (Operation *user : llvm::make_filter_range(channel->getUsers(), llvm::IsaPred<Ops...>))
     roles.insert(user->getParentOfType<RoleOp>());
   return llvm::sum_of(llvm::map_range(roles, [&](RoleOp role) {
     return role.getWorkers() ? Split(e.kernel, role.getLate()).warpgroups() * kWarpgroupWarps : 1;
@@ -140,7 +140,7 @@ void writeOnes(Emitter &e, RingOp ring) {
 
 void lower(Emitter &e, RingOp op) {
   Channel(e, op).initialize(op.getStaging() ? kRelayParts : std::max(warpsThatRun<PutOp>(e, op), 1),
-                            isStaging(op) ? kRelayParts : warpsThatRun<AcquireOp>(e, op));
+                            isStaging(op) ? kRelayParts : warpsThatRun<AcquireOp, PourOp>(e, op));
   if (op.getOnes() > 0)
     writeOnes(e, op);
 }
@@ -160,6 +160,20 @@ void lower(Emitter &e, PutOp op) {
   if (op.getSource().getType().getRank() == 2)
     fenceAsyncProxy(e.b);
   arrive(e.b, slot.full);
+  ring.advance();
+}
+
+void lower(Emitter &e, PourOp op) {
+  Channel ring(e, op.getRing().getDefiningOp<RingOp>());
+  const Counter counter(e, tile::Access::ofCounter(op));
+  const Int counts = counter.isInside() & e.lane.equals(0);
+  emitIf(e, counts, [&] { counter.waitFor(e.integer(op.getPlace())); });
+  e.machine.syncWarp();
+  Channel::Slot slot = ring.awaitFull();
+  auto release = [&] { arrive(e.b, slot.empty); };
+  emitIf(e, counter.isInside(), [&] { pourSlot(e, op, slot.data, release); }, release);
+  e.machine.syncWarp();
+  emitIf(e, counts, [&] { counter.add({e.b, 1, 64}); });
   ring.advance();
 }
 

@@ -49,6 +49,9 @@ void copyVectorIn(Emitter &e, const tile::Access &from, mlir::RankedTensorType t
 /// As `copyRowsIn`, but it returns at once, and `barrier` waits. A dot must fence before it reads.
 void startRowsIn(Emitter &e, const tile::Access &from, mlir::RankedTensorType tile, Int address,
                  Int barrier, llvm::function_ref<void()> awaitRoom);
+/// Has a warp `addOrStore` each element of the tile at `address`.
+void addElementsOut(Emitter &e, const tile::Access &to, mlir::RankedTensorType tile, Int address,
+                    Int isFirst);
 /// Has a warp copy the 16 rows at `address` to where `rows`, its two in each thread, start, from
 /// the access's `column`th on.
 void copyRowsOut(Emitter &e, const tile::Access &to, llvm::ArrayRef<Place> rows, int column,
@@ -83,11 +86,15 @@ void prefetch(Emitter &e, pipe::FillOp op);
 /// after `awaitRoom`.
 void fillSlot(Emitter &e, pipe::FillOp op, Int address, Int barrier,
               llvm::function_ref<void()> awaitRoom);
+/// Adds the tile at `address` to a pour's view, or stores it, and returns once that is done. It may
+/// `release` the tile before then.
+void pourSlot(Emitter &e, pipe::PourOp op, Int address, llvm::function_ref<void()> release);
 
 // Channels.cpp
 void lower(Emitter &e, pipe::RingOp op);
 void lower(Emitter &e, pipe::FillOp op);
 void lower(Emitter &e, pipe::PutOp op);
+void lower(Emitter &e, pipe::PourOp op);
 void lower(Emitter &e, pipe::RelayOp op);
 void lower(Emitter &e, pipe::AcquireOp op);
 void lower(Emitter &e, pipe::ReleaseOp op);

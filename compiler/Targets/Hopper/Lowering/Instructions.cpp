@@ -76,6 +76,10 @@ void fenceAsyncProxy(ImplicitLocOpBuilder &b) {
       NVVM::SharedSpaceAttr::get(b.getContext(), NVVM::SharedSpace::shared_cta));
 }
 
+void fenceGlobalProxy(ImplicitLocOpBuilder &b) {
+  NVVM::FenceProxyOp::create(b, NVVM::ProxyKind::async_global, nullptr);
+}
+
 //===- Within a warp ------------------------------------------------------------------------===//
 
 Int elect(ImplicitLocOpBuilder &b) {

@@ -35,6 +35,8 @@ void arriveByOneLane(mlir::ImplicitLocOpBuilder &b, Int barrier);
 
 /// Lets wgmma and TMA see this thread's writes to shared memory.
 void fenceAsyncProxy(mlir::ImplicitLocOpBuilder &b);
+/// Orders what this thread does in global memory with what TMA does there for it.
+void fenceGlobalProxy(mlir::ImplicitLocOpBuilder &b);
 
 /// True in one lane of the warp, which it brings together. It does not order memory.
 Int elect(mlir::ImplicitLocOpBuilder &b);

@@ -36,9 +36,9 @@ static void lower(Emitter &e, arith::TruncFOp op) {
 void Emitter::lowerOp(Operation *op) {
   TypeSwitch<Operation *>(op)
       .Case<tile::StoreOp, arith::TruncFOp, ShareOp, ReadOp, PeekOp, BulkStoreOp, RingOp, FillOp,
-            PutOp, RelayOp, AcquireOp, ReleaseOp, MailboxOp, SendOp, ReceiveOp, RecallOp, ReplyOp,
-            DrainOp, NextTicketOp, OwnRowsOp, BarrierOp, TakeTurnOp, PassTurnOp, MmaOp, AwaitOp>(
-          [&](auto typed) { lower(*this, typed); })
+            PutOp, PourOp, RelayOp, AcquireOp, ReleaseOp, MailboxOp, SendOp, ReceiveOp, RecallOp,
+            ReplyOp, DrainOp, NextTicketOp, OwnRowsOp, BarrierOp, TakeTurnOp, PassTurnOp, MmaOp,
+            AwaitOp>([&](auto typed) { lower(*this, typed); })
       .Case<scf::ForOp, scf::WhileOp, scf::IfOp>([&](auto control) {
         lanes::lower(*this, control);
         keepLeftOperands(*this, control);

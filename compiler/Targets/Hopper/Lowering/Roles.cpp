@@ -104,16 +104,11 @@ void lowerRoles(Emitter &e, func::FuncOp kernel) {
 }
 
 void lower(Emitter &e, NextTicketOp op) {
-  if (!op.getPrevious())
-    return e.define(op, Value(e.machine.block()));
-  Int drawn = e.integer(op.getPrevious());
-  if (e.launch.ticketCounterOffset >= 0) {
-    Value counter = e.arguments.ticketCounter(e.launch);
+  lanes::lower(e, op, [&](Value counter, Int previous) {
     Int isGiven = !Int(e.b, LLVM::PtrToIntOp::create(e.b, e.b.getI64Type(), counter)).equals(0);
     Int next = e.machine.increment(counter, isGiven & freshLane(e.b).equals(0));
-    drawn = e.machine.uniform(isGiven.select(next, drawn));
-  }
-  e.define(op, Value(e.machine.blocks() + drawn));
+    return e.machine.uniform(isGiven.select(next, previous));
+  });
 }
 
 void lower(Emitter &e, OwnRowsOp op) {

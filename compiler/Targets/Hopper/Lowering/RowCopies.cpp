@@ -196,6 +196,23 @@ void copyElementsIn(Emitter &e, const tile::Access &from, RankedTensorType tile,
   fenceAsyncProxy(e.b);
 }
 
+void addElementsOut(Emitter &e, const tile::Access &to, RankedTensorType tile, Int address,
+                    Int isFirst) {
+  SharedFormat buffer(tile);
+  Place fixed = locate(e, to, {}).front();
+  emitLoop(e, e.constant(buffer.rows), 1, [&](Int row) {
+    Place start = step(e, fixed, to, to.axes.front(), row);
+    emitLoop(e, e.constant(buffer.columns), kWarpThreads, [&](Int across) {
+      Int column = across + e.lane;
+      emitIf(e, isBelow(e, column, buffer.columns), [&] {
+        addOrStore(e,
+                   loadShared(e.b, tile.getElementType(), address + buffer.offsetOf(row, column)),
+                   step(e, start, to, to.axes.back(), column), isFirst);
+      });
+    });
+  });
+}
+
 void copyVectorIn(Emitter &e, const tile::Access &from, RankedTensorType tile, Int address) {
   SharedFormat buffer(tile);
   SpreadAttr spread = acrossLanes(e.b.getContext(), buffer.columns);

@@ -114,10 +114,11 @@ public:
     e.machine.syncWarp();
   }
 
-  void startStore(Int row, int column, int columns, Int address, Int active) const {
-    std::string text =
-        llvm::formatv("@$0 cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group [$2, {}], [$1];",
-                      corner.size(), operandList(3, corner.size()));
+  void startStore(Int row, int column, int columns, Int address, Int active,
+                  bool adds = false) const {
+    std::string text = llvm::formatv(
+        "@$0 cp{}.async.bulk.tensor.{}d.global.shared::cta{}.bulk_group [$2, {}], [$1];",
+        adds ? ".reduce" : "", corner.size(), adds ? ".add" : "", operandList(3, corner.size()));
     for (int panel = 0; panel < columns; panel += format.panelColumns()) {
       Registers reads{active, address + format.offsetOfColumn(panel), tensorMap};
       llvm::append_range(reads, coordinatesAt(row, column + panel));
@@ -227,6 +228,31 @@ void fillSlot(Emitter &e, FillOp op, Int address, Int barrier, function_ref<void
   if (access.bounds.empty())
     return byTma();
   emitIf(e, slides ? from.slideToBounds() : from.keepsWithinBounds(e.constant(0)), byTma, byWarp);
+}
+
+void pourSlot(Emitter &e, PourOp op, Int address, function_ref<void()> release) {
+  auto access = tile::Access::of(op);
+  RankedTensorType tile = tileOf(op.getRing());
+  const Int isFirst = e.integer(op.getPlace()).equals(0), top = e.constant(0);
+  auto byWarp = [&] {
+    addElementsOut(e, access, tile, address, isFirst);
+    release();
+  };
+  if (!op.getBulk())
+    return byWarp();
+
+  const SharedFormat format(tile);
+  Window to(e, access, format);
+  auto byTma = [&] {
+    fenceGlobalProxy(e.b);
+    to.startStore(top, 0, format.columns, address, elect(e.b) & isFirst);
+    to.startStore(top, 0, format.columns, address, elect(e.b) & !isFirst, /*adds=*/true);
+    NVVM::CpAsyncBulkWaitGroupOp::create(e.b, 0, /*read=*/e.b.getUnitAttr());
+    release();
+    NVVM::CpAsyncBulkWaitGroupOp::create(e.b, 0, /*read=*/nullptr);
+    fenceGlobalProxy(e.b);
+  };
+  emitIf(e, to.canStore(top, 0, format.columns), byTma, byWarp);
 }
 
 /// Each warp stages and stores its own rows, so no warp waits for another.
