@@ -172,9 +172,24 @@ void addRoutes(std::vector<Module> &all, const Module &forward) {
     all.push_back(Splitter::modules(KILN_SPLITS_INVARIANT, both.front().constants).front());
 }
 
+/// One pass may give all the gradients. A variant shows only some of those that were wanted.
+void addOnePass(std::vector<Module> &all, const Module &module) {
+  const bool isForQueries = module.name == "attention_backward_queries";
+  if ((!isForQueries && module.name != "attention_backward_keys") ||
+      !QuerySums::suit(module.constants))
+    return;
+  for (uint32_t wanted = 1; wanted < KILN_GRADIENT_BIAS; ++wanted)
+    if (((wanted & KILN_GRADIENT_Q) != 0) == isForQueries) {
+      const Module adder = QuerySums::adder(module.constants, wanted);
+      all.insert(all.end(), {adder, GradientKernels::twinForHugeRows(adder)});
+    }
+  if (isForQueries)
+    all.push_back(QuerySums::finisher(module.constants));
+}
+
 } // namespace
 
-std::vector<Module> successorsOf(Module recorded) {
+std::vector<Module> successorsOf(Module recorded, bool isForCpu) {
   // Only the first release's kernels with dots had this constant.
   const bool isOld = recorded.constants.erase("DOT_T") > 0;
   std::vector all{recorded};
@@ -202,6 +217,9 @@ std::vector<Module> successorsOf(Module recorded) {
       addRoutes(all, module);
       addTurning(all, module);
     }
+  for (const Module &module : std::vector(all))
+    if (isForCpu)
+      addOnePass(all, module);
   for (const Module &module : std::vector(all))
     if (module.name == "attention_forward" && module.constants["T"] == "e4m3" &&
         !module.constants.contains("shift"))

@@ -7,6 +7,6 @@ namespace kiln::attention {
 
 /// The first is `recorded` itself, in today's terms. A variant does not say whether its call was
 /// trained, or quantised by Kiln, so some of the others may never be used.
-std::vector<Module> successorsOf(Module recorded);
+std::vector<Module> successorsOf(Module recorded, bool isForCpu);
 
 } // namespace kiln::attention

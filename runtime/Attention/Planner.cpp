@@ -263,7 +263,10 @@ BackwardOptions planBackward(const kiln_plan_options &given, kiln_backward_optio
     backward.out_gradient_dtype = arguments.out_gradient->dtype;
   if (arguments.out_gradient_descale && backward.out_gradient_block == 0)
     backward.out_gradient_block = options.precision ? KILN_NARROW_BLOCK : options.qBlock;
-  return {options, backward};
+  // It saves two dots in seven. On GPUs, the traffic of its sums has not been weighed against that.
+  const bool prefersOnePass =
+      options.device.type == KILN_DEVICE_CPU && (values.forbidden & KILN_CHOICE_ONE_PASS) == 0;
+  return {options, backward, prefersOnePass};
 }
 
 } // namespace kiln::attention

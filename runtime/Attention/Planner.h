@@ -14,6 +14,7 @@ Options planForward(const kiln_plan_options &given, const Arguments &arguments);
 struct BackwardOptions {
   Options forward;
   kiln_backward_options backward; ///< Its `forward` is not used.
+  bool prefersOnePass = false;
 };
 
 BackwardOptions planBackward(const kiln_plan_options &given, kiln_backward_options backward,

@@ -67,7 +67,7 @@ void fillBundle(const std::vector<Module> &modules, std::string_view target,
 kiln_image addWithSuccessors(const Module &module, std::string_view target,
                              const std::filesystem::path &bundle) {
   std::vector<kiln_image> added;
-  for (const Module &each : attention::successorsOf(module))
+  for (const Module &each : attention::successorsOf(module, target == "cpu"))
     added.push_back(attention::addModuleToBundle(each, target, bundle));
   return added.front();
 }

@@ -55,6 +55,22 @@ TEST_F(Backward, GivesTheGradientsOrNamesWhatIsWrong) {
   EXPECT_EQ(backward.workspaceBytes(1 << 30, 1 << 30, 1 << 30), size_t{1} << 62);
 }
 
+TEST_F(Backward, OnePassIsChosenUnlessItIsForbidden) {
+  Floats lseGradient({1, 1, 2}, 3);
+  arguments.lse_gradient = &lseGradient;
+  for (const uint32_t forbidden : {0U, uint32_t{KILN_CHOICE_ONE_PASS}}) {
+    options.forbidden = forbidden;
+    const BackwardPlan backward(options, {}, in.arguments, arguments);
+    dq.elements.assign(2, 9);
+    run(backward);
+    EXPECT_THAT(dq.elements, areNear(3, 3));
+    // Two terms for each query, and in one pass a sum for each of a tile's 32 columns.
+    const size_t each =
+        (backward.workspaceBytes(1, 4096, 1) - backward.workspaceBytes(0, 0, 0)) / 4096;
+    EXPECT_EQ(each, forbidden != 0 ? 8 : 8 + 4 * 32);
+  }
+}
+
 TEST_F(Backward, OnlyWhatIsWantedIsCompiled) {
   const uint64_t before = kiln_compile_count();
   arguments.q_gradient = arguments.k_gradient = nullptr;

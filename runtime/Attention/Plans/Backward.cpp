@@ -34,13 +34,13 @@ struct BackwardPlan::Layout {
 
 BackwardPlan::BackwardPlan(BackwardOptions given, Lookup lookup)
     : options(std::move(given.forward)), backward(given.backward),
-      kernels(kernelsFor<Kernels>(configure(), lookup)) {
+      kernels(kernelsFor<Kernels>(configure(given.prefersOnePass), lookup)) {
   if (backward.deterministic && kernels->gradients.learn())
     refuse("score_mod: the gradients of what it captures are summed in no fixed order, but the "
            "plan is deterministic");
 }
 
-BackwardConfiguration BackwardPlan::configure() {
+BackwardConfiguration BackwardPlan::configure(bool prefersOnePass) {
   options.expectBackward();
   uint32_t &gradients = backward.gradients;
   if (gradients == 0)
@@ -71,7 +71,8 @@ BackwardConfiguration BackwardPlan::configure() {
       .incomingDescaling = descalingOf(incoming, block),
       .narrowsAgain = forward.narrows && !options.has_narrowed,
       // They have no share if the gradients of each row's scores add up to zero.
-      .hasCentres = forward.narrows && (forward.restoresShift || !backward.has_all_keys)};
+      .hasCentres = forward.narrows && (forward.restoresShift || !backward.has_all_keys),
+      .prefersOnePass = prefersOnePass};
   if (configuration.quantizesIncoming())
     configuration.incomingDescaling = descalingOf(KILN_DTYPE_E4M3, KILN_NARROW_BLOCK);
   if (configuration.scatters() && backward.deterministic)
@@ -117,6 +118,7 @@ size_t BackwardPlan::workspaceBytes(int64_t slabs, int64_t queries, int64_t head
   Launches::carve(workspace, true);
   workspace.carve(KILN_DTYPE_F32,
                   {{"batch", slabs}, {"heads", heads}, {"terms", 2}, {"queries", queries}});
+  kernels->gradients.carveSums(workspace, options, slabs, queries, heads);
   return workspace.bytes();
 }
 

@@ -103,6 +103,17 @@ auto GradientKernels::walks(const BackwardConfiguration &given)
   addBlockHook(queries.constants, forward, Listed::Keys);
   if (!forward.isDelayed)
     walks.emplace_back(Walk::Queries, totalsModule(queries));
+  if (given.wants(KILN_GRADIENT_SINKS))
+    walks.emplace_back(Walk::Sinks, Module{"attention_backward_sinks"});
+  if (given.prefersOnePass && !given.wants(KILN_GRADIENT_BIAS) &&
+      QuerySums::suit(queries.constants)) {
+    if (given.gradients != KILN_GRADIENT_SINKS)
+      addWithTwin(Walk::Keys, QuerySums::adder(common, given.gradients));
+    if (given.wants(KILN_GRADIENT_Q))
+      walks.emplace_back(Walk::Queries, QuerySums::finisher(common));
+    return walks;
+  }
+
   if (digests) {
     walks.emplace_back(Walk::Keys, Digests::writer(common, /*ofKeys=*/true));
     if (given.wants(KILN_GRADIENT_K) || given.wants(KILN_GRADIENT_V))
@@ -134,8 +145,6 @@ auto GradientKernels::walks(const BackwardConfiguration &given)
     addKeys(given.wants(KILN_GRADIENT_K), false);
     addKeys(false, given.wants(KILN_GRADIENT_V));
   }
-  if (given.wants(KILN_GRADIENT_SINKS))
-    walks.emplace_back(Walk::Sinks, Module{"attention_backward_sinks"});
   return walks;
 }
 
@@ -151,6 +160,7 @@ GradientKernels::GradientKernels(const BackwardConfiguration &configuration, Loa
   for (const auto &[walk, module] : walks(configuration)) {
     Step step = loader.next();
     anyLearns |= step.learns();
+    isOnePass |= module.name == "attention_backward_all";
     digests.note(module, step);
     const int64_t block = step.constant(walk == Walk::Queries ? "BLOCK_Q" : "BLOCK_K");
     walkers.push_back({walk, std::move(step), block});
@@ -161,9 +171,22 @@ const kiln_image *GradientKernels::image(size_t index) const {
   return index < walkers.size() ? &walkers[index].step.launcher().image() : nullptr;
 }
 
+void GradientKernels::provide(Operands &operands, const Options &options, const Shape &shape,
+                              Workspace &workspace) const {
+  digests.provide(operands, options, shape, workspace);
+  if (!isOnePass)
+    return;
+  const QuerySums found = carveSums(workspace, options, shape.querySlabs.extent,
+                                    shape.queries.extent, shape.heads.extent);
+  operands.pass("query_sums", found.sums);
+  operands.pass("query_shares", found.shares);
+}
+
 void GradientKernels::add(Launches &launches, Operands &operands, const Options &options,
                           const Shape &shape) const {
   operands.pass("any_huge", launches.zeroedWord());
+  if (isOnePass)
+    launches.zero(operands["query_shares"]);
   const int64_t parts = divideUp(std::max(options.head_dim, options.value_dim), kWidestTotal);
   for (const auto &[walk, step, block] : walkers) {
     const Tensor &walked = walk == Walk::Keys    ? operands["k"]

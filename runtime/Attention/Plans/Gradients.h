@@ -2,12 +2,14 @@
 //
 // The first two leave two terms for each query. From those, one gives the gradients of q and the
 // bias, one or two those of k and v, and one that of the sinks. Only those that are wanted run.
+// One pass may stand in for those of q, k and v: QuerySums.h.
 // Those for q, k and v each have a twin, which works in their place if an lse is huge.
 // In fp8, two more may come between, which write digests.
 // If a block mask is to be built, that comes before them all.
 #pragma once
 
 #include "runtime/Attention/Plans/Digests.h"
+#include "runtime/Attention/Plans/QuerySums.h"
 #include "runtime/Attention/Run/Launches.h"
 #include "runtime/Attention/Run/Problem.h"
 
@@ -31,6 +33,7 @@ struct BackwardConfiguration {
   Descaling incomingDescaling;
   bool narrowsAgain; ///< Under `precision`, if forward's copies are not given.
   bool hasCentres;   ///< Those that were taken from the keys have a share in the gradient of q.
+  bool prefersOnePass;
 };
 
 class GradientKernels {
@@ -54,8 +57,11 @@ public:
 
   /// Finds room for what they pass to one another, beside the row terms.
   void provide(Operands &operands, const Options &options, const Shape &shape,
-               Workspace &workspace) const {
-    digests.provide(operands, options, shape, workspace);
+               Workspace &workspace) const;
+  /// They are empty unless the kernels make one pass.
+  QuerySums carveSums(Workspace &workspace, const Options &options, int64_t batch, int64_t queries,
+                      int64_t heads) const {
+    return {workspace, options, isOnePass ? batch : 0, queries, heads};
   }
 
   void add(Launches &launches, Operands &operands, const Options &options,
@@ -75,7 +81,7 @@ private:
 
   std::vector<Walker> walkers;
   Digests digests;
-  bool anyLearns = false;
+  bool anyLearns = false, isOnePass = false;
 };
 
 } // namespace kiln::attention

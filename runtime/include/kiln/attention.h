@@ -83,6 +83,7 @@ typedef enum kiln_choice {
   KILN_CHOICE_SHARE_PREFIXES = 64,
   KILN_CHOICE_TURN_VALUES = 128, ///< A transposed copy of v, for long calls in fp8.
   KILN_CHOICE_TILE_BIAS = 256,   ///< Loading a bias in bulk. Its rows must then be aligned as q's.
+  KILN_CHOICE_ONE_PASS = 512,    ///< Backward on the CPU sums q's gradient in the workspace.
 } kiln_choice;
 
 /// The value of one field of a mod's record.
@@ -232,14 +233,15 @@ typedef struct kiln_plan_arguments {
   const kiln_tensor *out; ///< As q, but Dv wide.
   const kiln_tensor *lse; ///< Rows, or NULL: the natural log-sum-exp.
 
-  const kiln_tensor *cu_seqlens_q;  ///< (B + 1): where each sequence starts, and the last ends.
-  const kiln_tensor *cu_seqlens_k;  ///< (B + 1)
-  const kiln_tensor *seqused_q;     ///< (B): how many of each sequence's tokens are in use.
-  const kiln_tensor *seqused_k;     ///< (B)
-  const kiln_tensor *block_table;   ///< (B, most pages): page ids.
-  const kiln_tensor *page_indptr;   ///< (B + 1): each sequence's stretch of page_indices.
-  const kiln_tensor *page_indices;  ///< Page ids.
-  const kiln_tensor *last_page_len; ///< (B): how much of each sequence's last page is in use.
+  const kiln_tensor *cu_seqlens_q; ///< (B + 1): where each sequence starts, and the last ends.
+  const kiln_tensor *cu_seqlens_k; ///< (B + 1)
+  const kiln_tensor *seqused_q;    ///< (B): how many of each sequence's tokens are in use.
+  const kiln_tensor *seqused_k;    ///< (B)
+  const kiln_tensor *block_table;  ///< (B, most pages): page ids.
+  const kiln_tensor *page_indptr;  ///< (B + 1): each sequence's stretch of page_indices.
+  const kiln_tensor *page_indices; ///< Page ids.
+  const kiln_tensor
+      *last_page_len; ///< (B): how much of each sequence's last listed page is in use.
 
   int64_t query_offset; ///< Added to the position of each query.
   int64_t key_offset;
@@ -413,7 +415,8 @@ KILN_API kiln_status kiln_backward_plan_workspace_bytes_of(const kiln_backward_p
                                                            size_t *bytes);
 /// For a q of these extents or less, on the CPU too, if the plan keeps no copies or lists of blocks
 /// there. For packed queries pass 1, T and H; for runs that give row_terms, zeros. It is about 8
-/// bytes for each query of each head.
+/// bytes for each query of each head. Under KILN_CHOICE_ONE_PASS, each element of q takes 4 more,
+/// and runs that give row_terms must pass q's extents too.
 KILN_API size_t kiln_backward_plan_workspace_bytes(const kiln_backward_plan *plan, int64_t batch,
                                                    int64_t queries, int64_t heads);
 KILN_API kiln_status kiln_backward_plan_run(const kiln_backward_plan *plan,
