@@ -14,7 +14,7 @@ from torch.nn.attention import register_flash_attention_impl
 from kiln._attention.call import attention
 from kiln._spelling import Spelling
 from kiln._torch.subclasses import expect_jagged, is_distributed, is_jagged, on_jagged, on_shards
-from kiln._torch.tensors import expect_tensor, is_causal_bias
+from kiln._torch.tensors import expect_tensor, is_causal_bias, number
 from kiln.compat._aten import Overrides
 
 __all__ = ["scaled_dot_product_attention"]
@@ -40,7 +40,7 @@ def scaled_dot_product_attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     """As PyTorch's: on (..., heads, tokens, width), with `is_causal` aligned at the top left."""
-    tensors = {"query": query, "key": key, "value": value}
+    tensors, scale = {"query": query, "key": key, "value": value}, number("scale", scale)
     if any(map(is_distributed, tensors.values())):
         others = {"dropout_p": dropout_p, "is_causal": is_causal, "scale": scale}
         sdpa = scaled_dot_product_attention

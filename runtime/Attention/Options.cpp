@@ -149,6 +149,8 @@ void Options::checkServing() {
     atLeast("page_size", page_size, 1);
   else if (page_size != 0 || has_last_page_len)
     refuse("{}: only keys in pages have one", page_size ? "page_size" : "last_page_len");
+  if (has_last_page_len && key_layout == KILN_LAYOUT_BLOCK_TABLE)
+    refuse("last_page_len: a block_table does not say which page is the last, so give seqused_k");
   if (has_cache_leftpad && key_layout == KILN_LAYOUT_PACKED)
     refuse("cache_leftpad: it is for keys that are dense or in pages");
   if (has_cache_batch_idx && key_layout != KILN_LAYOUT_DENSE &&

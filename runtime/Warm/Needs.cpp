@@ -41,7 +41,7 @@ Engine completed(Engine engine) {
   expectWithin("query_layouts", engine.query_layouts, 0, kPlainLayouts);
   expectWithin("key_layouts", engine.key_layouts, 0, kPlainLayouts | kPagedLayouts);
   expectWithin("rotaries", engine.rotaries, 0, 2 * KILN_FLAG(KILN_ROTARY_INTERLEAVED) - 1);
-  expectWithin("sometimes_forbidden", engine.sometimes_forbidden, 0, 2 * KILN_CHOICE_TILE_BIAS - 1);
+  expectWithin("sometimes_forbidden", engine.sometimes_forbidden, 0, 2 * KILN_CHOICE_ONE_PASS - 1);
   engine.query_layouts = orElse(engine.query_layouts, kPlainLayouts);
   engine.key_layouts = orElse(engine.key_layouts, KILN_FLAG(KILN_LAYOUT_PACKED) | kPagedLayouts);
   engine.rotaries &= ~KILN_FLAG(KILN_ROTARY_NONE);
@@ -123,7 +123,8 @@ private:
     if (keys == KILN_LAYOUT_PACKED ? queries == keys : keys == KILN_LAYOUT_DENSE && !statesLengths)
       addPrompts(layer);
     if (keys == KILN_LAYOUT_PACKED ||
-        (keys == KILN_LAYOUT_PAGE_LIST && options.has_cache_batch_idx))
+        (keys == KILN_LAYOUT_PAGE_LIST && options.has_cache_batch_idx) ||
+        (keys == KILN_LAYOUT_BLOCK_TABLE && options.has_last_page_len))
       return;
 
     if (!statesLengths)

@@ -146,3 +146,17 @@ def test_what_does_not_go_with_one_is_refused():
     packed, layout = draw_packed("cpu", [300], [300])
     with pytest.raises(ValueError, match="block_mask: it excludes cu_seqlens_q"):
         kiln.attention(*packed, **layout, **built)
+
+
+@pytest.mark.parametrize(
+    "option", [{"causal": True}, {"alibi_slopes": torch.ones(4)}], ids=["causal", "alibi"]
+)
+def test_it_moves_no_other_mask_unasked(option):
+    inputs = draw("cpu", 200, 300)
+    mask = create_block_mask(lambda b, h, q, kv: kv >= 0, None, None, 200, 300, "cpu")
+    with pytest.raises(ValueError, match="top_left: a BlockMask counts queries from 0"):
+        kiln.attention(*inputs, block_mask=mask, **option)
+    found = kiln.attention(*inputs, block_mask=mask, top_left=True, **option)
+    torch.testing.assert_close(
+        found, kiln.attention(*inputs, top_left=True, **option), atol=0.02, rtol=0
+    )

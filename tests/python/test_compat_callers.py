@@ -154,3 +154,59 @@ def test_they_compile_whole():
 
     compiled = torch.compile(everything, fullgraph=True, backend="aot_eager")
     assert_same_bits(compiled(q, k, v), everything(q, k, v))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_autocast_leaves_inputs_of_16_bits_alone(device, compiled):
+    q, k, v = draw(device, 20, 20, dtype=torch.float16)
+    calls = (
+        lambda: flash_attn.flash_attn_func(q, k, v),
+        lambda: flash_attn.flash_attn_with_kvcache(q, k, v),
+        lambda: flash_attn_3.flash_attn_func(q, k, v),
+        lambda: aiter.flash_attn_func(q, k, v),
+        lambda: flashinfer.single_prefill_with_kv_cache(q[0], k[0], v[0]),
+    )
+    for call in calls[:1] if compiled else calls:
+        with torch.autocast(device, torch.bfloat16):
+            found = (torch.compile(call, backend="eager", fullgraph=True) if compiled else call)()
+        assert_same_bits(found, call())
+    with torch.autocast(device, torch.bfloat16):
+        assert flash_attn.flash_attn_func(q.float(), k, v).dtype == torch.bfloat16
+
+
+def test_a_tensor_may_stand_for_a_number(device):
+    """transformers passes the longest of the packed documents that way."""
+    q, k, v = (x[0] for x in draw(device, 20, 20))
+    starts, longest, scale = offsets([5, 15], device), torch.tensor(15), torch.tensor(0.25)
+    varlen = flash_attn_3.flash_attn_varlen_func
+    found = varlen(q, k, v, starts, starts, longest, longest, softmax_scale=scale)
+    assert_same_bits(found, varlen(q, k, v, starts, starts, 15, 15, softmax_scale=0.25))
+    sdpa = kiln.scaled_dot_product_attention
+    assert_same_bits(sdpa(q, q, q, scale=scale), sdpa(q, q, q, scale=0.25))
+    with pytest.raises(ValueError, match="scale requires gradients"):
+        sdpa(q, q, q, scale=scale.requires_grad_())
+
+
+def test_rotary_in_place_keeps_the_rows_of_no_sequence(device):
+    x, angles = torch.randn(9, 2, 16, device=device), torch.rand(9, 8, device=device)
+    cos, sin, wanted = angles.cos(), angles.sin(), x.clone()
+    wanted[:6] = rotary.apply_rotary_emb_torch(x[:6], cos[:6], sin[:6])
+    rotary.apply_rotary_emb(x, cos, sin, inplace=True, cu_seqlens=offsets([6], device))
+    torch.testing.assert_close(x, wanted)
+
+
+def test_a_subclass_of_the_rotary_layer_reads_its_tables():
+    layer = rotary.RotaryEmbedding(8, base=16)
+    layer._update_cos_sin_cache(3, device=torch.device("cpu"), dtype=torch.float32)
+    angles = torch.outer(torch.arange(3.0), 0.5 ** torch.arange(4))
+    torch.testing.assert_close((layer._cos_cached, layer._sin_cached), (angles.cos(), angles.sin()))
+
+
+def test_pages_need_to_say_where_their_keys_end():
+    q, k, v = draw("cpu", 16, 16)
+    ids, last = torch.tensor([0, 1], dtype=torch.int32), torch.tensor([5], dtype=torch.int32)
+    lists = offsets([16], "cpu"), offsets([2], "cpu"), ids
+    with pytest.raises(ValueError, match="kv_last_page_lens: "):
+        aiter.mha_batch_prefill_func(q[0], k, v, *lists, 16, 21)
+    with pytest.raises(ValueError, match="last_page_len: a block_table does not say"):
+        kiln.attention(q[:1], k, v, block_table=ids[None], last_page_len=last)

@@ -106,12 +106,14 @@ def test_generation(name, cache, never_written):
     assert_close(*both_ways(model, lambda: model.generate(**batch, **options).logits))
 
 
-@pytest.mark.parametrize("how", ["positions", "positions and a cache", "offsets"])
+@pytest.mark.parametrize("how", ["positions", "positions and a cache", "a mask of ones", "offsets"])
 @torch.no_grad()
 def test_packed_documents(how, never_written):
     model, documents = small("gemma2"), [torch.randint(3, 97, (n,)) for n in (200, 3, 90)]
     collate = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=how == "offsets")
     batch = collate([{"input_ids": x.tolist()} for x in documents])
+    if "mask" in how:
+        batch["attention_mask"] = torch.ones_like(batch["input_ids"])
     packed = model(**batch, use_cache="cache" in how).logits[0]
     model.set_attn_implementation("eager")
     assert_close(packed, torch.cat([model(x[None]).logits[0] for x in documents]))
@@ -124,6 +126,16 @@ def test_positions_that_are_not_a_collators(positions, cache):
     model, tokens = small("llama"), torch.randint(3, 97, (1, 7))
     given = {"position_ids": torch.tensor([positions]), "use_cache": cache}
     assert_close(*both_ways(model, lambda: model(tokens, **given).logits))
+
+
+@torch.no_grad()
+def test_the_positions_of_a_padded_row_mark_no_documents():
+    model, tokens = small("llama"), torch.randint(3, 97, (1, 5))
+    given = {
+        "position_ids": torch.tensor([[0, 0, 1, 2, 3]]),
+        "attention_mask": torch.tensor([[1, 0, 1, 1, 1]]),
+    }
+    assert_close(*both_ways(model, lambda: model(tokens, **given).logits[:, 2:]))
 
 
 @pytest.fixture

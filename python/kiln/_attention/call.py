@@ -1,7 +1,7 @@
 from typing import Literal, Unpack, overload
 
 import torch
-from torch import Tensor, is_autocast_enabled, is_grad_enabled
+from torch import Tensor, is_grad_enabled
 from torch.autograd.graph import increment_version
 
 from kiln import _native
@@ -18,7 +18,7 @@ from kiln._torch.operators import (
     is_unwatched,
     tensors_of,
 )
-from kiln._torch.tensors import autocast, expect_tensor, fill
+from kiln._torch.tensors import autocast, expect_tensor, fill, is_autocasting
 
 flops.register()
 
@@ -91,8 +91,7 @@ def attention(
         out: Where to write the result: as q, but Dv wide. It may not overlap an input.
         options: `kiln.Options` describes them.
     """
-    is_cast = is_autocast_enabled() or is_autocast_enabled("cpu")  # With no name, it tells of CUDA.
-    if is_cast and out is None:
+    if out is None and is_autocasting():
         q, k, v = autocast(q), autocast(k), autocast(v)
         if "qv" in options:
             options["qv"] = autocast(options["qv"])

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kiln._mods.positions import reads_positions
 from kiln._native import MASK_BLOCK
 
 LISTS_BY_QUERY = "kv_num_blocks", "kv_indices", "full_kv_num_blocks", "full_kv_indices"
@@ -28,6 +29,11 @@ def from_flex(mask: Any, q: Tensor, k: Tensor, options: Mapping[str, Any]) -> di
             raise ValueError(f"{name} and a BlockMask exclude each other; add it in the mask_mod")
     if options.get("top_left") is False and lengths[0] != lengths[1]:
         raise ValueError("top_left=False and a BlockMask exclude each other, which counts from 0")
+    if options.get("top_left") is None and lengths[0] != lengths[1] and reads_positions(options):
+        raise ValueError(
+            "top_left: a BlockMask counts queries from 0, which would move causal, window, chunk "
+            "and alibi_slopes to the top left too; pass top_left=True if that is meant"
+        )
     if tuple(mask.BLOCK_SIZE) != (MASK_BLOCK, MASK_BLOCK) or mask.q_num_blocks is None:
         return {"top_left": True, "mask_mod": _as_function(mask)}
     lists = {name: getattr(mask, name) for name in LISTS_BY_QUERY + LISTS_BY_KEY}

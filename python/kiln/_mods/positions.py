@@ -49,21 +49,12 @@ class Positions:
         so those of tensors with as many tokens are taken to be equal if both sides have them.
         """
         options = self.options
-        if "top_left" in options or self._are_in_use() or not _OF_CACHES.isdisjoint(options):
+        if "top_left" in options or reads_positions(options) or not _OF_CACHES.isdisjoint(options):
             return False
         if "seqused_k" in options and (self.is_mixed or self.queries < self.keys):
             return False
         has_one_length = ("seqused_q" in options) != ("seqused_k" in options)
         return self.is_mixed or has_one_length or bool(self.queries != self.keys)
-
-    def _are_in_use(self) -> bool:
-        """Whether a built-in option reads them, and so has said where the queries stand."""
-        options = self.options
-        sides = options.get("window")
-        has_window = isinstance(sides, (tuple, list)) and any(x not in (None, -1) for x in sides)
-        return bool(
-            options.get("causal") or has_window or options.get("chunk") or "alibi_slopes" in options
-        )
 
     def _offset(self, name: str) -> int:
         """The runtime refuses one that is no integer."""
@@ -71,6 +62,15 @@ class Positions:
         if isinstance(offset, (int, SymInt)):
             return offset
         return int(offset) if isinstance(offset, Integral) else 0
+
+
+def reads_positions(options: Mapping[str, Any]) -> bool:
+    """Whether a built-in option does, and so has said where the queries stand."""
+    sides, causal = options.get("window"), options.get("causal")
+    has_window = isinstance(sides, (tuple, list)) and any(x not in (None, -1) for x in sides)
+    tensors = causal, options.get("causal_sequences"), options.get("alibi_slopes")
+    has_tensor = any(isinstance(x, Tensor) for x in tensors)
+    return bool(has_tensor or causal or has_window or options.get("chunk"))
 
 
 def from_zero(tokens: int) -> Extents:

@@ -58,6 +58,15 @@ def expect_count(name: str, value: Any) -> int:
     return cast("int", value)
 
 
+def number(name: str, value: Any) -> Any:
+    """As PyTorch's own functions take a float: a tensor with no axes stands for its element."""
+    if not isinstance(value, Tensor) or value.dim() > 0:
+        return value
+    if value.requires_grad:
+        raise ValueError(f"{name} requires gradients, and gets none; multiply q by it instead")
+    return value.item()
+
+
 def is_causal_bias(x: object) -> bool:
     """By its name, since importing the class imports all of torch.compile."""
     return type(x).__name__ == "CausalBias"
@@ -112,6 +121,10 @@ def descales_by_token(given: Mapping[str, Any], kv_layout: object) -> dict[str, 
     """As `tokens_first`, of those that have a factor for each token and head."""
     descales = present(k_descale=given.get("k_descale"), v_descale=given.get("v_descale"))
     return {name: tokens_first(x[..., None], kv_layout)[..., 0] for name, x in descales.items()}
+
+
+def is_autocasting() -> bool:
+    return torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu")  # Unnamed, it is CUDA's.
 
 
 def autocast(x: Any) -> Any:

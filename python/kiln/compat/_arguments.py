@@ -4,23 +4,43 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 import kiln
 from kiln._torch.no_backward import no_backward
-from kiln._torch.tensors import expect_tensor
+from kiln._torch.tensors import expect_tensor, is_autocasting, number
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
     """The originals refuse a gradient only once it is asked for, and callers rely on that."""
-    if options.get("block_table") is None and getattr(k, "itemsize", None) != 1:
-        return kiln.attention(q, k, v, **options)
-    return _for_inference(q, k, v, **options)
+    has_pages = options.get("block_table") is not None or "page_indptr" in options
+    is_inference = has_pages or getattr(k, "itemsize", None) == 1
+    return (_for_inference if is_inference else attend_as_given)(q, k, v, **options)
 
 
-@no_backward("attention on pages or in fp8")
-def _for_inference(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
+def attend_as_given(q: Tensor, k: Tensor, v: Tensor, **options: Any) -> Any:
+    """The originals take a tensor of one element for a number, and autocast leaves them alone."""
+    if isinstance(options.get("max_seqlen_q"), Tensor):  # It is not worth a wait for the GPU.
+        del options["max_seqlen_q"]
+    if "scale" in options:
+        options["scale"] = number("softmax_scale", options["scale"])
+    if is_autocasting() and _needs_no_cast(q, k, v):
+        with torch.autocast(q.device.type, enabled=False):
+            return kiln.attention(q, k, v, **options)
     return kiln.attention(q, k, v, **options)
+
+
+_for_inference = no_backward("attention on pages or in fp8")(attend_as_given)
+
+
+def _needs_no_cast(*inputs: Tensor) -> bool:
+    wide = {
+        x.dtype
+        for name, x in zip("qkv", inputs, strict=True)
+        if expect_tensor(name, x).itemsize > 1
+    }
+    return len(wide) == 1 and torch.float32 not in wide
 
 
 def splitting(num_splits: int) -> kiln.Options:

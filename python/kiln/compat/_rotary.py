@@ -31,6 +31,8 @@ def apply_rotary_emb(
     positions = Tokens(x, cu_seqlens).following(first)
     with Spelling(_NAMES):
         turned: Tensor = _Turn.apply(x, cos, sin, positions, bool(interleaved))  # type: ignore[no-untyped-call]
+    if inplace and cu_seqlens is not None:  # Rows that lie in no sequence stay as they are.
+        turned = turned.where(positions[:, None, None] >= 0, x)
     return x.copy_(turned) if inplace else turned
 
 

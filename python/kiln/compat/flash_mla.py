@@ -7,7 +7,7 @@ import kiln
 from kiln._engines.latent import TOKEN_BYTES, LatentRows
 from kiln._spelling import Spelling
 from kiln._torch.no_backward import no_backward
-from kiln.compat._arguments import refuse
+from kiln.compat._arguments import attend_as_given, refuse
 
 _NAMES = {"k": "k_cache", "v": "k_cache", "seqused_k": "cache_seqlens", "key_indices": "indices"}
 
@@ -105,7 +105,7 @@ def _attend(
 ) -> tuple[Tensor, ...]:
     """Sinks do not count in the lse, which is +inf for a query that sees no key."""
     with Spelling(_NAMES):
-        result, lse, *stats = kiln.attention(
+        result, lse, *stats = attend_as_given(
             q, k, v, return_lse=True, return_stats=return_stats, out=out, **options
         )
     lse = lse.where(lse > -torch.inf, torch.inf)

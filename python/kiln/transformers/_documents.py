@@ -54,8 +54,10 @@ class Packing(NamedTuple):
         assert self.key_starts is not None
         return {"cu_seqlens_q": self.starts.int(), "cu_seqlens_k": self.key_starts.int()}
 
-    def documents(self, shape: tuple[int, ...], is_padded: bool = False) -> Documents | None:
+    def documents(self, shape: tuple[int, ...], padding: Tensor | None = None) -> Documents | None:
+        """`padding` is the model's `attention_mask`, which is true for the tokens in use."""
         batch, _, queries, keys = shape
+        is_padded = padding is not None
         if self.starts is not None and self.key_starts is not None:
             return Documents(
                 _by_offsets("cu_seq_lens_q", self.starts, batch, queries, is_padded),
@@ -63,7 +65,7 @@ class Packing(NamedTuple):
             )
         if self.positions is None or batch != 1 or queries != keys or keys == 1:
             return None
-        return _by_positions(self.positions) if self.positions.shape == (1, keys) else None
+        return _by_positions(self.positions, padding) if self.positions.shape == (1, keys) else None
 
 
 def _by_offsets(name: str, offsets: Tensor, batch: int, length: int, is_padded: bool) -> Tensor:
@@ -80,15 +82,17 @@ def _by_offsets(name: str, offsets: Tensor, batch: int, length: int, is_padded: 
     return numbers
 
 
-def _by_positions(positions: Tensor) -> Documents | None:
+def _by_positions(positions: Tensor, padding: Tensor | None) -> Documents | None:
     """transformers finds packed documents itself only if the model keeps no cache.
 
     A collator counts up from the same number in each document. Positions that repeat or jump in
-    any other way belong to one document.
+    any other way belong to one document, and so do those of a padded row.
     """
     restarts = positions == positions[:, :1]
     counts_up = positions.diff() == 1
     is_packed = (restarts[:, 1:] | counts_up).all() & restarts[:, 1:].any() & counts_up.any()
+    if padding is not None:
+        is_packed = is_packed & padding.to(positions.device).all()
     if may_read(positions) and not is_packed:
         return None
     numbers = restarts.cumsum(1, dtype=torch.int32) * is_packed

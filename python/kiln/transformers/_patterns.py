@@ -35,8 +35,7 @@ class Pattern:
         self.q_offset = q_offset.clone() if isinstance(q_offset, Tensor) else q_offset
         self.kv_offset = kv_offset
         # Whether positions may mark documents. Two stacks of layers would not share them.
-        is_one_stack = not getattr(others.get("config"), "is_encoder_decoder", False)
-        self.may_be_packed = is_one_stack and attention_mask is None
+        self.may_be_packed = not getattr(others.get("config"), "is_encoder_decoder", False)
         self._known: dict[torch.device, tuple[Packing, dict[str, Any]]] = {}
 
     def write(self, dtype: torch.dtype, may_skip: bool = False) -> Tensor | None:
@@ -61,7 +60,7 @@ class Pattern:
         return self._known[device][1]
 
     def _options(self, device: torch.device, packing: Packing) -> dict[str, Any]:
-        documents = packing.documents(self.shape, is_padded=self.padding is not None)
+        documents = packing.documents(self.shape, self.padding)
         if documents is not None and packing.may_flatten and self._is_whole():
             options = _built_in(self.function, documents) if may_read(documents.of_query) else None
             if options is not None:

@@ -10,7 +10,14 @@ from torch import Tensor
 
 import kiln
 from kiln._spelling import Spelling
-from kiln.compat._arguments import lengths_between, masking, seed_for, varlen, window_sides
+from kiln.compat._arguments import (
+    attention,
+    lengths_between,
+    masking,
+    seed_for,
+    varlen,
+    window_sides,
+)
 from kiln.compat.aiter import dtypes
 
 __all__ = ["dtypes", "flash_attn_func", "flash_attn_varlen_func", "mha_batch_prefill_func"]
@@ -128,6 +135,10 @@ def mha_batch_prefill_func(
     options |= {"page_indptr": kv_indptr, "page_indices": kv_page_indices}
     options |= {"last_page_len": kv_last_page_lens, "softcap": logits_soft_cap}
     k, v = (x[:, None] if x.ndim == 3 else x for x in (k, v))
+    if kv_last_page_lens is None and k.shape[1] > 1:
+        raise ValueError(
+            "kv_last_page_lens: pages of several tokens need it, to say where keys end"
+        )
     return _attend((q, k, v), out, max_seqlen_k, options, return_lse, return_attn_probs)
 
 
@@ -162,7 +173,7 @@ def _attend(
     q, k, _ = inputs
     seed = options["dropout_seed"] = seed_for(q, options["dropout"])
     with Spelling(_NAMES):
-        result, lse = kiln.attention(*inputs, return_lse=True, out=out, **options)
+        result, lse = attention(*inputs, return_lse=True, out=out, **options)
 
     extras = [lse] if return_lse else []
     if return_randval and seed is None:

@@ -1,13 +1,13 @@
 """FlashAttention 2's function for decoding."""
 
 from collections.abc import Iterable
+from typing import cast
 
 from torch import Tensor
 
-import kiln
 from kiln._spelling import Spelling
 from kiln._torch.no_backward import no_backward
-from kiln.compat._arguments import masking, splitting, window_sides
+from kiln.compat._arguments import attend_as_given, masking, splitting, window_sides
 from kiln.compat._kvcache import NewTokens, extend
 from kiln.compat.flash_attn._conventions import lse_from_kiln
 
@@ -56,7 +56,7 @@ def flash_attn_with_kvcache(
     q = extend(q, (k_cache, v_cache), cache_seqlens, new, options)
     with Spelling(_ATTENDING):
         if not return_softmax_lse:
-            return kiln.attention(q, k_cache, v_cache, **options)
-        out, lse = kiln.attention(q, k_cache, v_cache, return_lse=True, **options)
+            return cast("Tensor", attend_as_given(q, k_cache, v_cache, **options))
+        out, lse = attend_as_given(q, k_cache, v_cache, return_lse=True, **options)
     longest = k_cache.shape[1] * (1 if block_table is None else block_table.shape[1])
     return out, lse_from_kiln(lse, k_cache, longest, options)

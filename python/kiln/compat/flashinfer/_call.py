@@ -10,6 +10,7 @@ from torch import Tensor
 import kiln
 from kiln._spelling import Spelling
 from kiln._torch.no_backward import no_backward
+from kiln.compat._arguments import attend_as_given
 from kiln.compat.flashinfer._positions import Inputs, add_alibi, with_rope
 
 Result = Tensor | tuple[Tensor, Tensor]  # out, or (out, lse)
@@ -110,7 +111,7 @@ def attend(inputs: Inputs, layout: kiln.Options, variant: Variant, run: Run) -> 
         place = run.out if q.ndim == 3 else run.out.unflatten(0, q.shape[:2])
     wants_lse = run.return_lse or run.lse is not None
     with Spelling(_NAMES):
-        results = kiln.attention(q, k, v, out=place, return_lse=wants_lse, **options)
+        results = attend_as_given(q, k, v, out=place, return_lse=wants_lse, **options)
 
     out = (results if isinstance(results, Tensor) else results[0]).flatten(0, -3)
     if gain is not None:

@@ -225,6 +225,6 @@ def fast_decode_plan(
     pages = indptr, indices, last_page_len
     sizes = num_qo_heads, num_kv_heads, head_dim, page_size
     variant: Any = pos_encoding_mode, window_left, logits_soft_cap, q_data_type, kv_data_type
-    more["o_data_type"] = self._plan.variant.out_dtype if self._plan else None
+    more.setdefault("o_data_type", self._plan.variant.out_dtype if self._plan else None)
     # Engines put this in place of the wrapper's own `plan`.
     BatchDecodeWithPagedKVCacheWrapper.plan(self, *pages, *sizes, *variant, **more)

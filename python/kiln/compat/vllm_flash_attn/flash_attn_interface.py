@@ -1,6 +1,7 @@
 """The attention functions of vLLM's fork."""
 
 from collections.abc import Iterable
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -9,7 +10,7 @@ import kiln
 from kiln._spelling import Spelling
 from kiln._torch.no_backward import no_backward
 from kiln._torch.tensors import expect_tensor
-from kiln.compat._arguments import masking, refuse, splitting, window_sides
+from kiln.compat._arguments import attend_as_given, masking, refuse, splitting, window_sides
 from kiln.compat.flash_attn._conventions import lse_from_kiln
 from kiln.compat.flash_attn_interface import get_scheduler_metadata
 
@@ -125,8 +126,8 @@ def flash_attn_varlen_func(
 
     with Spelling(_NAMES):
         if not return_softmax_lse:
-            return kiln.attention(q, k, v, out=out, **options)
-        out, lse = kiln.attention(q, k, v, out=out, return_lse=True, **options)
+            return cast("Tensor", attend_as_given(q, k, v, out=out, **options))
+        out, lse = attend_as_given(q, k, v, out=out, return_lse=True, **options)
     return out, lse_from_kiln(lse, k, max_seqlen_k, options) if fa_version == 2 else lse
 
 

@@ -1,5 +1,7 @@
 """Rotary embedding for q and k, apart or packed with v."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -67,6 +69,10 @@ class RotaryEmbedding(torch.nn.Module):
     """With `scale_base`, it scales the pairs as xPos does."""
 
     inv_freq: Tensor
+    _cos_cached: Any = None
+    _sin_cached: Any = None
+    _cos_k_cached: Any = None
+    _sin_k_cached: Any = None
 
     def __init__(
         self,
@@ -80,7 +86,6 @@ class RotaryEmbedding(torch.nn.Module):
         self.dim, self.base, self.interleaved = dim, float(base), interleaved
         self.scale_base = scale_base
         self.register_buffer("inv_freq", self._compute_inv_freq(device), persistent=False)
-        self._tables: list[Tensor] = []
 
     def _compute_inv_freq(self, device: torch.device | str | None = None) -> Tensor:
         return 1 / torch.pow(
@@ -98,7 +103,9 @@ class RotaryEmbedding(torch.nn.Module):
         """In place. With `kv`, the first argument is q alone."""
         if max_seqlen is None:
             max_seqlen = qkv.shape[1] + (seqlen_offset if isinstance(seqlen_offset, int) else 0)
-        cos, sin, cos_k, sin_k = self._angles(max_seqlen, qkv)
+        self._update_cos_sin_cache(max_seqlen, qkv.device, qkv.dtype)
+        cos, sin = self._cos_cached, self._sin_cached
+        cos_k, sin_k = self._cos_k_cached, self._sin_k_cached
         pairing = self.interleaved, seqlen_offset
         if kv is None:
             return apply_rotary_emb_qkv_(qkv, cos, sin, cos_k, sin_k, *pairing, num_heads_q)
@@ -106,20 +113,26 @@ class RotaryEmbedding(torch.nn.Module):
         return q, apply_rotary_emb_kv_(kv, cos_k, sin_k, *pairing)
 
     @torch.inference_mode(False)  # Training may come to use them.
-    def _angles(self, count: int, like: Tensor) -> list[Tensor]:
-        """The cosines and sines for q, and then for k."""
-        for kept in self._tables[:1]:
-            if len(kept) >= count and (kept.dtype, kept.device) == (like.dtype, like.device):
-                return self._tables
-        positions = torch.arange(count, dtype=torch.float32, device=like.device)[:, None]
+    def _update_cos_sin_cache(
+        self, seqlen: int, device: torch.device | None = None, dtype: torch.dtype | None = None
+    ) -> None:
+        """Models' subclasses call this by its name, and then read the tables."""
+        kept = self._cos_cached
+        if (
+            kept is not None
+            and len(kept) >= seqlen
+            and (kept.dtype, kept.device) == (dtype, device)
+        ):
+            return
+        positions = torch.arange(seqlen, dtype=torch.float32, device=device)[:, None]
         is_exact = self.inv_freq.dtype == torch.float32  # A model may have been cast.
-        angles = positions * (self.inv_freq if is_exact else self._compute_inv_freq()).to(
-            like.device
-        )
+        angles = positions * (self.inv_freq if is_exact else self._compute_inv_freq()).to(device)
         gain = torch.ones_like(positions)
         if self.scale_base is not None:
-            shares = (torch.arange(0, self.dim, 2, device=like.device) / self.dim + 0.4) / 1.4
-            gain = shares ** ((positions - count // 2) / self.scale_base)
-        tables = [wave * each for each in (gain, 1 / gain) for wave in (angles.cos(), angles.sin())]
-        self._tables = [table.to(like.dtype) for table in tables]
-        return self._tables
+            shares = (torch.arange(0, self.dim, 2, device=device) / self.dim + 0.4) / 1.4
+            gain = shares ** ((positions - seqlen // 2) / self.scale_base)
+        self._cos_cached, self._sin_cached, self._cos_k_cached, self._sin_k_cached = (
+            (wave * each).to(dtype)
+            for each in (gain, 1 / gain)
+            for wave in (angles.cos(), angles.sin())
+        )
