@@ -62,12 +62,18 @@ def scaled_dot_product_attention(
     for name, x in tensors.items():
         if expect_tensor(name, x).dim() < 2:
             raise ValueError(f"{name} must be a dense tensor with 2 or more axes")
+    # Each view costs the host a microsecond or two, so none is made that would change nothing.
     rank = max(query.dim(), key.dim(), value.dim())
-    q, k, v = (x[(None,) * (4 - x.dim())] for x in tensors.values())
-    outer = torch.broadcast_shapes(q.shape[:-3], k.shape[:-3], v.shape[:-3])
-    heads, kv_heads = _heads(q.shape[-3], k.shape[-3], v.shape[-3], enable_gqa)
+    q, k, v = (x if x.dim() >= 4 else x[(None,) * (4 - x.dim())] for x in tensors.values())
+    of_q, of_k, of_v = tuple(q.shape), tuple(k.shape), tuple(v.shape)
+    outer = of_q[:-3]
+    if not outer == of_k[:-3] == of_v[:-3]:
+        outer = tuple(torch.broadcast_shapes(outer, of_k[:-3], of_v[:-3]))
+    heads, kv_heads = _heads(of_q[-3], of_k[-3], of_v[-3], enable_gqa)
 
     def batched(x: Tensor, count: int) -> Tensor:
+        if len(outer) == 1 and tuple(x.shape)[:-2] == (*outer, count):
+            return x
         if x.shape[-3] not in (1, count):
             x = x.repeat_interleave(count // x.shape[-3], dim=-3)
         return x.expand(*outer, count, *x.shape[-2:]).flatten(0, -4)
@@ -90,7 +96,8 @@ def scaled_dot_product_attention(
         out: Tensor = attention(*[x.transpose(1, 2) for x in inputs], scale=scale, **options)
     if dropout_p == 1:
         out = out * 0
-    return torch.unflatten(out.transpose(1, 2), 0, outer)[(0,) * (4 - rank)]
+    out = out.transpose(1, 2)
+    return out if rank == 4 else torch.unflatten(out, 0, outer)[(0,) * (4 - rank)]
 
 
 def _heads(of_query: int, of_key: int, of_value: int, enable_gqa: bool) -> tuple[int, int]:

@@ -10,11 +10,6 @@
 namespace kiln::attention {
 namespace {
 
-Module with(Module module, const nlohmann::json &constants) {
-  module.constants.update(constants);
-  return module;
-}
-
 /// Whether this is a kernel of attention that walks over whole sequences, in full tiles.
 bool walksWhole(const Module &module) {
   const nlohmann::json &constants = module.constants;
@@ -28,9 +23,9 @@ void addRemainders(std::vector<Module> &all) {
   const Module module = all.front();
   const nlohmann::json &constants = module.constants, kept{{"remainder", "Remainder"}};
   if (module.name != "attention_forward") {
-    all.push_back(with(GradientKernels::rowsModule(constants, constants.at("T")), kept));
+    all.push_back(GradientKernels::rowsModule(constants, constants.at("T")).with(kept));
   } else if (constants.value("PAGE_SIZE", 0) == 0 && constants.value("qv", "None") == "None") {
-    all.push_back(with(module, kept));
+    all.push_back(module.with(kept));
     if (constants.value("splits", "Whole") != "Whole")
       all.push_back(Splitter::mergeModule(all.back().constants));
   }
@@ -48,19 +43,19 @@ void addCentring(std::vector<Module> &all) {
     if (module.constants != all.front().constants)
       all.push_back(module);
     if (module.name == "attention_backward_queries")
-      all.push_back(with(module, {{"centres", "Centres"}}));
+      all.push_back(module.with({{"centres", "Centres"}}));
   }
   if (plain.name == "attention_forward") {
-    const nlohmann::json wide = with(all.front(), {{"T", plain.constants["OUT_T"]}}).constants;
+    const nlohmann::json wide = all.front().with({{"T", plain.constants["OUT_T"]}}).constants;
     std::ranges::copy(Narrower::modules(wide), std::back_inserter(all));
-    all.push_back(with(plain, {{"shift", "RowShift"}}));
+    all.push_back(plain.with({{"shift", "RowShift"}}));
     const kiln_splits splits =
         plain.constants.value("INVARIANT", false) ? KILN_SPLITS_INVARIANT : KILN_SPLITS_BALANCED;
     if (plain.constants.value("splits", "Whole") != "Whole")
       std::ranges::copy(Splitter::modules(splits, all.back().constants), std::back_inserter(all));
   } else {
-    all.push_back(with(GradientKernels::rowsModule(plain.constants, plain.constants["GRADIENT_T"]),
-                       {{"shift", "ShiftedLse"}}));
+    all.push_back(GradientKernels::rowsModule(plain.constants, plain.constants["GRADIENT_T"])
+                      .with({{"shift", "ShiftedLse"}}));
     all.push_back(Converter::centresModule(plain.constants["HEAD_DIM"]));
   }
 }
@@ -77,22 +72,8 @@ void addDigests(std::vector<Module> &all) {
     for (const bool ofKeys : {true, false})
       all.push_back(Digests::writer(module.constants, ofKeys));
     if (isForKeys && GradientKernels::areJoint(reader.constants))
-      all.push_back(with(reader, {{"KEY_GRADIENT", true}, {"VALUE_GRADIENT", true}}));
+      all.push_back(reader.with({{"KEY_GRADIENT", true}, {"VALUE_GRADIENT", true}}));
   }
-}
-
-/// Few rows on split keys have a kernel of their own.
-void addDecoders(std::vector<Module> &all, const Module &forward) {
-  const nlohmann::json &constants = forward.constants;
-  if (constants.value("splits", "Whole") == "Whole" || !constants.value("FEW_ROWS", false) ||
-      constants.value("INVARIANT", false) || constants.value("STRIDED", false) ||
-      constants.value("qv", "None") != "None" || constants.at("T") == "f32")
-    return;
-  const int width =
-      std::max(constants.at("HEAD_DIM").get<int>(), constants.at("VALUE_DIM").get<int>());
-  for (const int rows : Decoder::heightsFor(width))
-    for (const bool shares : {false, constants.value("PAGE_SIZE", 0) > 0})
-      std::ranges::copy(Decoder::modules(forward, rows, shares), std::back_inserter(all));
 }
 
 /// A step of decoding is split even on short dense keys.
@@ -102,7 +83,7 @@ void addShortSteps(std::vector<Module> &all, const Module &forward) {
       constants.at("key_layout") != "Dense" || constants.value("statistics", "None") != "None" ||
       constants.contains("shift") || constants.value("key_blocks", "EveryBlock") != "EveryBlock")
     return;
-  const Module split = with(forward, {{"splits", "Splits"}, {"FEW_ROWS", true}});
+  const Module split = forward.with({{"splits", "Splits"}, {"FEW_ROWS", true}});
   all.push_back(split);
   std::ranges::copy(Splitter::modules(KILN_SPLITS_BALANCED, split.constants),
                     std::back_inserter(all));
@@ -112,7 +93,7 @@ void addShortSteps(std::vector<Module> &all, const Module &forward) {
 void addLowTiles(std::vector<Module> &all, const Module &forward) {
   const nlohmann::json &constants = forward.constants;
   if (walksWhole(forward) && constants.at("T") != "e4m3" && constants.value("PAGE_SIZE", 0) == 0)
-    all.push_back(with(forward, {{"FEW_ROWS", true}, {"INVARIANT", true}}));
+    all.push_back(forward.with({{"FEW_ROWS", true}, {"INVARIANT", true}}));
 }
 
 /// A packed batch of nothing but prompts is neither split nor folded, though it is on pages.
@@ -120,7 +101,7 @@ void addWholePrompts(std::vector<Module> &all, const Module &forward) {
   const nlohmann::json &constants = forward.constants;
   if (constants.value("splits", "Whole") != "Whole" && !constants.value("FEW_ROWS", false) &&
       constants.value("PAGE_SIZE", 0) > 0 && constants.at("query_layout") == "Packed")
-    all.push_back(with(forward, {{"splits", "Whole"}, {"FOLD_HEADS", false}}));
+    all.push_back(forward.with({{"splits", "Whole"}, {"FOLD_HEADS", false}}));
 }
 
 /// Long calls in fp8 transpose their values first.
@@ -130,7 +111,7 @@ void addTurning(std::vector<Module> &all, const Module &forward) {
       constants.value("splits", "Whole") != "Whole" || constants.value("FOLD_HEADS", false) ||
       constants.value("FEW_ROWS", false) || constants.value("STRIDED", false))
     return;
-  all.insert(all.end(), {with(forward, {{"turned", "TurnedValues"}}), Turner::module(constants)});
+  all.insert(all.end(), {forward.with({{"turned", "TurnedValues"}}), Turner::module(constants)});
 }
 
 /// A bias in 16 bits may be loaded in bulk.
@@ -172,24 +153,9 @@ void addRoutes(std::vector<Module> &all, const Module &forward) {
     all.push_back(Splitter::modules(KILN_SPLITS_INVARIANT, both.front().constants).front());
 }
 
-/// One pass may give all the gradients. A variant shows only some of those that were wanted.
-void addOnePass(std::vector<Module> &all, const Module &module) {
-  const bool isForQueries = module.name == "attention_backward_queries";
-  if ((!isForQueries && module.name != "attention_backward_keys") ||
-      !QuerySums::suit(module.constants))
-    return;
-  for (uint32_t wanted = 1; wanted < KILN_GRADIENT_BIAS; ++wanted)
-    if (((wanted & KILN_GRADIENT_Q) != 0) == isForQueries) {
-      const Module adder = QuerySums::adder(module.constants, wanted);
-      all.insert(all.end(), {adder, GradientKernels::twinForHugeRows(adder)});
-    }
-  if (isForQueries)
-    all.push_back(QuerySums::finisher(module.constants));
-}
-
 } // namespace
 
-std::vector<Module> successorsOf(Module recorded, bool isForCpu) {
+std::vector<Module> successorsOf(Module recorded) {
   // Only the first release's kernels with dots had this constant.
   const bool isOld = recorded.constants.erase("DOT_T") > 0;
   std::vector all{recorded};
@@ -211,19 +177,16 @@ std::vector<Module> successorsOf(Module recorded, bool isForCpu) {
         add(all, module);
   for (const Module &module : std::vector(all))
     if (module.name == "attention_forward") {
-      addDecoders(all, module);
+      std::ranges::copy(Decoder::standIns(module, /*isForCpu=*/false), std::back_inserter(all));
       addLowTiles(all, module);
       addWholePrompts(all, module);
       addRoutes(all, module);
       addTurning(all, module);
     }
   for (const Module &module : std::vector(all))
-    if (isForCpu)
-      addOnePass(all, module);
-  for (const Module &module : std::vector(all))
     if (module.name == "attention_forward" && module.constants["T"] == "e4m3" &&
         !module.constants.contains("shift"))
-      all.push_back(with(module, {{"EXACT_WEIGHTS", false}}));
+      all.push_back(module.with({{"EXACT_WEIGHTS", false}}));
     else if (module.name == "attention_backward_queries" ||
              module.name == "attention_backward_keys")
       all.insert(all.end(),

@@ -8,6 +8,12 @@
 
 namespace kiln::attention {
 
+Module Module::with(const nlohmann::json &changes) const {
+  Module changed = *this;
+  changed.constants.update(changes);
+  return changed;
+}
+
 void to_json(nlohmann::json &json, const Module &module) {
   json = {{"module", module.name}, {"constants", module.constants}};
   if (!module.sources.empty())

@@ -8,8 +8,11 @@
 
 namespace kiln::attention {
 
-/// The same on every target: the module's schedule table supplies what differs.
+/// The same on every target, but for those of Counterparts.h. Its schedule table supplies the rest.
 struct Module {
+  /// A copy, in which these constants are added or changed.
+  Module with(const nlohmann::json &changes) const;
+
   std::string name;
   nlohmann::json constants = nlohmann::json::object();
   std::map<std::string, std::string> sources; ///< The user's mods.

@@ -224,8 +224,8 @@ void Options::configure() {
     if constexpr (kOptions[kRow].hookName != nullptr)
       compiled.hooked[kRow] = isOn<kRow>(*this);
   });
-  compiled.sharesPrefixes =
-      share_prefixes && decodeRows > 0 && hasPages() && compiled.treatsPastAlike();
+  compiled.sharesPrefixes = share_prefixes && decodeRows > 0 && dtype != KILN_DTYPE_F32 &&
+                            hasPages() && compiled.treatsPastAlike();
   compiled.routesPrompts = (batch_invariant || splits == KILN_SPLITS_INVARIANT) && !has_qv &&
                            block_mask == KILN_BLOCK_MASK_NONE;
   compiled.restoresShift = narrows && compiled.firstWith(kAbsolute);

@@ -89,12 +89,13 @@ public:
   int32_t chooseDecodeRows() const {
     const int64_t chunk = kBulkAlignment / (isFp8(k.dtype) || isFp8(values.out_dtype) ? 1 : 2);
     const int width = tileWidth(std::max(values.head_dim, values.value_dim));
+    const bool isForCpu = values.device.type == KILN_DEVICE_CPU;
     if (values.splits != KILN_SPLITS_BALANCED || !values.few_rows || values.batch_invariant ||
         (group > 1 && !values.fold_heads) || values.strided || values.has_qv || values.precision ||
-        values.dtype == KILN_DTYPE_F32 || values.head_dim % chunk != 0 ||
+        (values.dtype == KILN_DTYPE_F32 && !isForCpu) || values.head_dim % chunk != 0 ||
         values.value_dim % chunk != 0)
       return 0;
-    for (const int rows : Decoder::heightsFor(width))
+    for (const int rows : Decoder::heightsFor(width, isForCpu))
       if (mostQueries() <= rows / std::max(group, 1L))
         return rows;
     return 0;

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "runtime/Attention/Checks.h"
+#include "runtime/Attention/Counterparts.h"
 #include "runtime/Attention/Migration.h"
 #include "runtime/Attention/Plans/Append.h"
 #include "runtime/Attention/Plans/Forward.h"
@@ -67,8 +68,9 @@ void fillBundle(const std::vector<Module> &modules, std::string_view target,
 kiln_image addWithSuccessors(const Module &module, std::string_view target,
                              const std::filesystem::path &bundle) {
   std::vector<kiln_image> added;
-  for (const Module &each : attention::successorsOf(module, target == "cpu"))
-    added.push_back(attention::addModuleToBundle(each, target, bundle));
+  for (const Module &successor : attention::successorsOf(module))
+    for (const Module &each : counterpartsOf(successor, targetNamed(target, "target").deviceType))
+      added.push_back(attention::addModuleToBundle(each, target, bundle));
   return added.front();
 }
 

@@ -12,7 +12,7 @@ void load(const Needs &needs, kiln_device device, const kiln_warm_options &optio
 void fillBundle(const std::vector<attention::Module> &modules, std::string_view target,
                 const kiln_warm_options &options);
 
-/// Adds a module to a bundle, with any that an earlier release's calls of it have come to need.
+/// Adds to a bundle what the calls of a module need today on that target. Returns the first.
 kiln_image addWithSuccessors(const attention::Module &module, std::string_view target,
                              const std::filesystem::path &bundle);
 

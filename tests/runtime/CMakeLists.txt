@@ -20,6 +20,8 @@ gtest_discover_tests(runtime-cuda-tests DISCOVERY_MODE PRE_TEST)
 kiln_add_test_program(runtime-internal-tests
   CompilerTest.cpp CudaHeaderTest.cpp HipHeaderTest.cpp OverlapTest.cpp PlannerTest.cpp
   ThreadPoolTest.cpp)
+# The runtime's own Kernel cannot share a unit with that of kiln.hpp.
+set_source_files_properties(PlannerTest.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(runtime-internal-tests PRIVATE kiln-runtime)
 gtest_discover_tests(runtime-internal-tests DISCOVERY_MODE PRE_TEST)
 

@@ -1,11 +1,14 @@
 // What the planner chooses for a call. Nothing is compiled.
 #include <deque>
 #include <functional>
+#include <set>
 
 #include <gtest/gtest.h>
-#include <kiln/kiln.hpp>
 
+#include "runtime/Attention/Counterparts.h"
 #include "runtime/Attention/Planner.h"
+#include "runtime/Attention/Plans/Forward.h"
+#include "runtime/Attention/Plans/Gradients.h"
 
 namespace kiln::attention {
 namespace {
@@ -43,10 +46,29 @@ public:
     return arguments.bias = tensor(shape, dtype), *this;
   }
 
+  /// These two change every tensor so far.
+  Call &on(kiln_device_type device) {
+    for (kiln_tensor &each : *tensors)
+      each.device.type = device;
+    return *this;
+  }
+
+  Call &inF32() {
+    for (kiln_tensor &each : *tensors)
+      each.dtype = each.dtype == KILN_DTYPE_BF16 ? KILN_DTYPE_F32 : each.dtype;
+    return *this;
+  }
+
   Call &where(const std::function<void(Call &)> &change) { return change(*this), *this; }
 
   kiln_tensor *tensor(std::initializer_list<int64_t> shape, kiln_dtype dtype = KILN_DTYPE_BF16) {
-    return &tensors->emplace_back(denseTensor(nullptr, dtype, {KILN_DEVICE_CUDA, 0}, shape));
+    kiln_tensor &made = tensors->emplace_back(nullptr, dtype, kiln_device{KILN_DEVICE_CUDA, 0});
+    for (const int64_t extent : shape) {
+      for (int axis = 0; axis < made.rank; ++axis)
+        made.strides[axis] *= extent;
+      made.shape[made.rank] = extent, made.strides[made.rank++] = 1;
+    }
+    return &made;
   }
 
   /// The flags of all that is chosen.
@@ -182,6 +204,8 @@ TEST(Planner, FewRowsDecodeInOneLaunch) {
   };
   EXPECT_EQ(rowsOf(Call(1, 16, 32, 4).paged()), 8);
   EXPECT_EQ(rowsOf(Call(3, 16, 32, 8).paged()), 16);
+  EXPECT_EQ(rowsOf(Call(1, 16, 8, 8).paged()), 8);
+  EXPECT_EQ(rowsOf(Call(1, 16, 8, 8).paged().on(KILN_DEVICE_CPU)), 1);
   EXPECT_EQ(rowsOf(Call(1, 16, 16, 8, 256).paged()), 8);
   for (const Call &other :
        {Call(5, 16, 32, 8).paged(), Call(1, 16, 16, 1, 256).paged(), Call(1, 16, 8, 8, 512).paged(),
@@ -194,6 +218,46 @@ TEST(Planner, SomeCallMissesEachChoiceThatIsSwitchedOff) {
     EXPECT_TRUE(std::ranges::any_of(cases(), [&](const Case &each) {
       return (each.expected & ~each.call.choices(choice) & choice) != 0;
     })) << choice;
+}
+
+/// `modulesOn` gives those of one call, for each kind of device.
+void expectCounterparts(const std::function<std::vector<Module>(kiln_device_type)> &modulesOn) {
+  for (const auto [from, to] :
+       {std::pair(KILN_DEVICE_CPU, KILN_DEVICE_CUDA), std::pair(KILN_DEVICE_CUDA, KILN_DEVICE_CPU),
+        std::pair(KILN_DEVICE_CPU, KILN_DEVICE_CPU)}) {
+    std::set<nlohmann::json> warmed;
+    for (const Module &recorded : modulesOn(from))
+      for (const Module &each : counterpartsOf(recorded, to))
+        warmed.emplace(each);
+    for (const Module &needed : modulesOn(to))
+      EXPECT_TRUE(warmed.contains(needed)) << nlohmann::json(needed) << " from " << from;
+  }
+}
+
+TEST(Planner, DecodeOnOneDeviceWarmsAnother) {
+  for (const int64_t heads : {2, 4, 16, 32})
+    for (const int64_t width : {64, 256, 512})
+      for (const bool isF32 : {false, true})
+        expectCounterparts([&](kiln_device_type device) {
+          Call call(1, 16, heads, 2, width);
+          call.options.share_prefixes = true;
+          (isF32 ? call.inF32() : call).paged().on(device);
+          return ForwardPlan::modules(planForward(call.options, call.arguments).compiled);
+        });
+}
+
+TEST(Planner, BackwardOnOneDeviceWarmsAnother) {
+  for (uint32_t wanted = 1; wanted < KILN_GRADIENT_BIAS; ++wanted)
+    for (const int64_t width : {64, 256, 512})
+      expectCounterparts([&](kiln_device_type device) {
+        Call call(300, 300, 4, 2, width);
+        call.on(device).options.causal = true;
+        const BackwardOptions planned = planBackward(call.options, {}, call.arguments, {});
+        return GradientKernels::modules({.forward = planned.forward.compiled,
+                                         .gradients = wanted,
+                                         .incomingDtype = KILN_DTYPE_BF16,
+                                         .prefersOnePass = planned.prefersOnePass});
+      });
 }
 
 TEST(Planner, KeepsWhatTheCallerHasChosen) {

@@ -1,5 +1,6 @@
 #include "compiler/Targets/CPU/Matrices.h"
 
+#include <bit>
 #include <numeric>
 
 #include "compiler/Targets/CPU/Loops.h"
@@ -10,17 +11,30 @@ using namespace mlir;
 
 namespace kiln::cpu {
 
-constexpr int64_t kBlockRows = 6;
+namespace {
 
-static int64_t blockVectorsOf(const Processor &processor) { return processor.registers / 8; }
+/// The block of a dot's result that stays in registers, beside a row of `rhs` and one factor.
+struct Patch {
+  Patch(int64_t height, const Processor &processor)
+      : down(llvm::divideCeilSigned(height, kMostRows)), rows(llvm::divideCeilSigned(height, down)),
+        columns(processor.lanes *
+                std::bit_floor((processor.registers - 1U) / static_cast<unsigned>(rows + 1))) {}
+
+  static constexpr int64_t kMostRows = 6;
+  int64_t down; ///< How many cover the height.
+  int64_t rows, columns;
+};
+
+} // namespace
 
 int64_t stepsOf(DotOp dot, const Processor &processor) {
   RankedTensorType result = dot.getType();
   const int64_t lanes = processor.lanes;
   if (dot.getTransposed())
     return result.getNumElements() / lanes * (widthOf(dot.getLhs().getType()) / lanes);
-  return llvm::divideCeilSigned(widthOf(result), blockVectorsOf(processor) * processor.lanes) *
-         llvm::divideCeilSigned(heightOf(result), kBlockRows) * widthOf(dot.getLhs().getType());
+  const Patch patch(heightOf(result), processor);
+  return llvm::divideCeilSigned(widthOf(result), patch.columns) * patch.down *
+         widthOf(dot.getLhs().getType());
 }
 
 static Value multiplyAdd(ImplicitLocOpBuilder &b, Value lhs, Value rhs, Value sum) {
@@ -48,7 +62,8 @@ static Value multiplyAdd(ImplicitLocOpBuilder &b, Value lhs, Value rhs, Value su
 void emitDot(ImplicitLocOpBuilder &b, const Processor &processor, const Buffer &lhs,
              const Buffer &rhs, const std::optional<Buffer> &addend, const Buffer &result,
              function_ref<void(Term step)> beside) {
-  const int64_t lanes = processor.lanes, blockVectors = blockVectorsOf(processor);
+  const int64_t lanes = processor.lanes;
+  const Patch patch(result.height(), processor);
   const auto type = VectorType::get(lanes, b.getF32Type());
 
   auto emitBlock = [&](Term top, int64_t rows, Term left, int64_t vectors) {
@@ -57,10 +72,8 @@ void emitDot(ImplicitLocOpBuilder &b, const Processor &processor, const Buffer &
 
     Values sums(rows * vectors, constant(b, type, 0));
     sums = accumulate(b, lhs.width(), 1, sums, [&](Term depth, ValueRange partial) {
-      if (beside) {
-        int64_t down = llvm::divideCeilSigned(result.height(), kBlockRows);
-        beside((left / (blockVectors * lanes) * down + top / kBlockRows) * lhs.width() + depth);
-      }
+      if (beside)
+        beside((left / patch.columns * patch.down + top / patch.rows) * lhs.width() + depth);
       Values across, next;
       for (int64_t vector : llvm::seq(vectors))
         across.push_back(rhs.loadVector(depth, columnOf(vector)));
@@ -80,8 +93,8 @@ void emitDot(ImplicitLocOpBuilder &b, const Processor &processor, const Buffer &
     }
   };
 
-  forEachBlock(b, result.width(), blockVectors * lanes, [&](Term left, int64_t columns) {
-    forEachBlock(b, result.height(), kBlockRows, [&](Term top, int64_t rows) {
+  forEachBlock(b, result.width(), patch.columns, [&](Term left, int64_t columns) {
+    forEachBlock(b, result.height(), patch.rows, [&](Term top, int64_t rows) {
       emitBlock(top, rows, left, llvm::divideCeilSigned(columns, lanes));
     });
   });

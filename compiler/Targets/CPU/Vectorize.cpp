@@ -45,6 +45,12 @@ public:
     return {b, known[tile]};
   }
 
+  /// Leaves out the bounds of the loads that are fused here, if they are known to be kept.
+  Evaluator &within(bool areBoundsKept) {
+    isWithin = areBoundsKept;
+    return *this;
+  }
+
   /// Where this vector of a load or a store lies in memory.
   ViewAccess locate(const tile::Access &access, Type accessed) {
     Values picked;
@@ -65,7 +71,7 @@ private:
 
   Value pairUp(Value halves, uint32_t axis, VectorType words) const {
     auto bitsAt = [&](Term down, Term across) {
-      return Evaluator(down, across, lanes)(halves).bitcast();
+      return Evaluator(down, across, lanes).within(isWithin)(halves).bitcast();
     };
     Term first = axis == 0 ? bitsAt(row * 2, column) : bitsAt(row, column * 2);
     Term second = axis == 0 ? bitsAt(row * 2 + 1, column) : bitsAt(row, column * 2 + lanes);
@@ -83,7 +89,7 @@ private:
                          : buffer.loadVector(row, column);
         })
         .Case([&](tile::LoadOp load) {
-          return locate(tile::Access::of(load), load.getType()).load();
+          return locate(tile::Access::of(load), load.getType()).load(isWithin);
         })
         .Case([&](arith::ConstantOp splat) {
           return arith::ConstantOp::create(
@@ -119,7 +125,7 @@ private:
   ImplicitLocOpBuilder &b;
   Term row, column;
   int lanes;
-  bool repeats;
+  bool repeats, isWithin = false;
   DenseMap<Value, Value> known;
 };
 
@@ -171,9 +177,38 @@ private:
       else
         reduceRows(reduce.getCombiner(), reduce.getSource(), result);
     } else {
-      forEachVector(tile,
-                    [&](Term values, Term row, Term column) { result.store(values, row, column); });
+      evaluateInto(result, tile);
     }
+  }
+
+  /// Most matrices lie wholly within their view. Testing that once saves a branch for each vector.
+  void evaluateInto(const Buffer &result, Value tile) {
+    auto fill = [&](bool isWithin) {
+      forEachVector(
+          tile, [&](Term values, Term row, Term column) { result.store(values, row, column); },
+          isWithin);
+      return Value();
+    };
+    Operation *op = tile.getDefiningOp();
+    auto load = dyn_cast_if_present<tile::LoadOp>(
+        isa<arith::ExtFOp, PairsOp>(op) ? op->getOperand(0).getDefiningOp() : op);
+    if (load && !load.getAxes().empty() && tile::typeOf(load).getRank() == 2)
+      branch(liesWithin(load), std::bind_front(fill, true), std::bind_front(fill, false));
+    else
+      fill(false);
+  }
+
+  Term liesWithin(tile::LoadOp load) {
+    RankedTensorType type = tile::typeOf(load);
+    auto andRow = [&](Term row, ValueRange before) -> Values {
+      Term isWithin(b, before.front());
+      for (int64_t column : {int64_t{0}, (widthOf(type) - 1) / lanes * lanes})
+        isWithin = isWithin & Evaluator(row, position(b, column), lanes)
+                                  .locate(tile::Access::of(load), type)
+                                  .isWhole();
+      return {isWithin};
+    };
+    return {b, accumulate(b, heightOf(type), 1, Value(constant(b, b.getI1Type(), 1)), andRow)[0]};
   }
 
   void lower(tile::StoreOp store) {
@@ -257,10 +292,12 @@ private:
     any.replaceAllUsesWith(reduceRow(tile::Combiner::Min, any.getRows(), position(b, 0)));
   }
 
-  void forEachVector(Value tile, function_ref<void(Term values, Term row, Term column)> body) {
+  void forEachVector(Value tile, function_ref<void(Term values, Term row, Term column)> body,
+                     bool isWithin = false) {
     forEach(b, heightOf(tile::typeOf(tile)), 1, [&](Term row) {
-      forEach(b, widthOf(tile::typeOf(tile)), lanes,
-              [&](Term column) { body(Evaluator(row, column, lanes)(tile), row, column); });
+      forEach(b, widthOf(tile::typeOf(tile)), lanes, [&](Term column) {
+        body(Evaluator(row, column, lanes).within(isWithin)(tile), row, column);
+      });
     });
   }
 

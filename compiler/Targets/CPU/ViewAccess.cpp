@@ -35,7 +35,7 @@ ViewAccess::ViewAccess(const tile::Access &access, Type accessed, ValueRange pic
   column = column.to<arith::TruncIOp>(b.getI32Type());
 
   Term offset = position(b, 0);
-  Term rowIsInside = constant(b, b.getI1Type(), 1);
+  Term rowIsInside = constant(b, b.getI1Type(), 1), lanesAreInside = rowIsInside;
   Term laneIsInside = constant(b, VectorType::get(lanes, b.getI1Type()), 1);
   for (int axis : llvm::seq(rank)) {
     Value stride = parts.getStrides()[axis];
@@ -59,14 +59,24 @@ ViewAccess::ViewAccess(const tile::Access &access, Type accessed, ValueRange pic
     }
     offset = offset + toOffset(index) * stride;
 
+    auto isWithin = [&](Term at) {
+      Term is = at.isIndexBelow(parts.getExtents()[axis]);
+      ValueRange bounds = access.boundsOf(axis);
+      return bounds.empty() ? is : is & (at >= bounds[0]) & (at < bounds[1]);
+    };
     Term &isInside = isVector(each) ? laneIsInside : rowIsInside;
-    isInside = isInside & each.isIndexBelow(parts.getExtents()[axis]);
-    if (ValueRange bounds = access.boundsOf(axis); !bounds.empty())
-      isInside = isInside & (each >= bounds[0]) & (each < bounds[1]);
+    isInside = isInside & isWithin(each);
+    if (axis == laneAxis) // Its two ends tell, at less cost than all its lanes.
+      lanesAreInside = lanesAreInside & isWithin(index) & isWithin(index + (lanes - 1));
+    else if (isVector(each))
+      lanesAreInside = lanesAreInside & all(isWithin(each));
   }
-  if (auto tile = dyn_cast<RankedTensorType>(accessed); tile && widthOf(tile) % lanes != 0)
+  if (auto tile = dyn_cast<RankedTensorType>(accessed); tile && widthOf(tile) % lanes != 0) {
     laneIsInside = laneIsInside & (countFrom(column, lanes) < widthOf(tile));
+    lanesAreInside = lanesAreInside & (column + (lanes - 1) < widthOf(tile));
+  }
   inside = laneIsInside & rowIsInside;
+  areAllInside = lanesAreInside & rowIsInside;
   first = advance(parts.getData(), offset, element);
 }
 
@@ -83,7 +93,7 @@ Value ViewAccess::laneAddresses() const {
 // Gathers are slow, and before AVX-512 a masked access to 16-bit elements takes a branch for each
 // lane. So loads and stores first ask whether something plainer will do.
 
-Term ViewAccess::load() const {
+Term ViewAccess::load(bool isKnownWhole) const {
   auto type = VectorType::get(lanes, typeInMemory(element));
   Term zero = constant(b, type, 0), mask(b, inside);
   unsigned alignment = bytesInMemory(element);
@@ -97,7 +107,7 @@ Term ViewAccess::load() const {
   auto gathered = [&]() -> Value {
     return LLVM::masked_gather::create(b, type, laneAddresses(), inside, Value(zero), alignment);
   };
-  auto adjacent = [&] { return branch(all(mask), whole, masked); };
+  auto adjacent = [&] { return isKnownWhole ? whole() : branch(isWhole(), whole, masked); };
   auto apart = [&] { return branch(all(Term(b, steps) == 0) & any(mask), repeated, gathered); };
   return fromMemory({b, steps ? branch(areAdjacent(), adjacent, apart) : adjacent()}, element);
 }
@@ -122,7 +132,7 @@ void ViewAccess::store(Term values) const {
     LLVM::masked_scatter::create(b, stored, laneAddresses(), inside, alignment);
     return Value();
   };
-  auto adjacent = [&] { return branch(all({b, inside}), whole, masked); };
+  auto adjacent = [&] { return branch(isWhole(), whole, masked); };
   steps ? branch(areAdjacent(), adjacent, scattered) : adjacent();
 }
 
@@ -149,13 +159,12 @@ Int ViewAccess::addInOrder(Int amount) const {
 Value ViewAccess::arrive(Value count) const {
   auto add = std::bind_front(&ViewAccess::addInOrder, this);
   return branch(
-      all({b, inside}),
-      [&]() -> Value { return emitArrival(b, first, {b, count}, /*scope=*/"", add); },
+      isWhole(), [&]() -> Value { return emitArrival(b, first, {b, count}, /*scope=*/"", add); },
       [&]() -> Value { return Int(b, 0, 1); });
 }
 
 void ViewAccess::inOrder(func::FuncOp kernel, Value place, function_ref<void()> work) const {
-  scf::IfOp::create(b, all({b, inside}), [&](OpBuilder &, Location) {
+  scf::IfOp::create(b, isWhole(), [&](OpBuilder &, Location) {
     emitWait(b, {b, place}, std::bind_front(&ViewAccess::addInOrder, this),
              [&] { yieldProcessor(b, kernel); });
     work();

@@ -15,7 +15,9 @@ public:
   ViewAccess(const tile::Access &access, mlir::Type accessed, mlir::ValueRange picked, Term row,
              Term column, int lanes);
 
-  Term load() const;
+  /// Whether all its lanes lie within. A load that is known to need no bounds tests none.
+  Term isWhole() const { return {b, areAllInside}; }
+  Term load(bool isKnownWhole = false) const;
   /// Of the line so many bytes on, into the second cache. It need not be inside.
   void prefetch(Term bytes) const;
   void store(Term values) const;
@@ -35,7 +37,7 @@ private:
   int lanes;
   mlir::Value first; ///< The address of lane 0.
   mlir::Value steps; ///< How many elements each lane lies from there. Null if always adjacent.
-  mlir::Value inside;
+  mlir::Value inside, areAllInside; ///< For each lane, and for all together.
 };
 
 } // namespace kiln::cpu

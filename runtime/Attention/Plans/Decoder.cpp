@@ -9,6 +9,9 @@ namespace {
 constexpr int kTicketsToAChecker = 32;
 /// The CPU's threads start apart, and smaller shares make up for that.
 constexpr int kTicketsToAThread = 4;
+/// Where a token's heads lie together, each head's rows are on as many pages of memory. In shares
+/// of about so many keys, the next head finds those pages still mapped. Their pieces need room.
+constexpr int64_t kKeysToACpuShare = 256, kMostCpuTickets = 1024, kCpuPieceBytes = 8 << 20;
 /// Shares are left idle to save a merge, while that adds fewer steps than this to the others.
 constexpr int kMergeSteps = 12;
 
@@ -21,16 +24,26 @@ int64_t ticketsAtATime(const Step &decode, kiln_device device) {
 
 } // namespace
 
-std::span<const int> Decoder::heightsFor(int width) {
-  static constexpr std::array kHeights{8, 16};
-  return std::span(kHeights).first(width <= 128 ? 2 : width <= 256 ? 1 : 0);
+std::span<const int> Decoder::heightsFor(int width, bool isForCpu) {
+  static constexpr std::array kHeights{1, 4, 8, 16};
+  if (width > 256)
+    return {};
+  return std::span(kHeights).first(width <= 128 ? 4 : 3).subspan(isForCpu ? 0 : 2);
 }
 
-std::vector<Module> Decoder::modules(const Module &forward, int rows, bool sharesPrefixes) {
+std::span<const int> Decoder::heightsFor(const nlohmann::json &constants, bool isForCpu) {
+  return heightsFor(std::max(constants.at("HEAD_DIM"), constants.at("VALUE_DIM")).get<int>(),
+                    isForCpu);
+}
+
+std::vector<Module> Decoder::modules(const Module &forward, int rows, bool sharesPrefixes,
+                                     bool isForCpu) {
   Module decode{"attention_decode", forward.constants, forward.sources};
   for (const char *name : {"FEW_ROWS", "FOLD_HEADS", "EXACT_WEIGHTS", "splits", "key_blocks"})
     decode.constants.erase(name);
-  decode.constants["ROWS"] = rows;
+  decode.constants["ROWS"] = heightOnGpu(rows);
+  if (isForCpu)
+    decode.constants["BLOCK_Q"] = rows;
   if (!sharesPrefixes)
     return {decode};
   decode.constants["prefixes"] = "Prefixes";
@@ -38,14 +51,31 @@ std::vector<Module> Decoder::modules(const Module &forward, int rows, bool share
   return {decode, find, attend};
 }
 
+std::vector<Module> Decoder::standIns(const Module &forward, bool isForCpu) {
+  const nlohmann::json &constants = forward.constants;
+  const bool isF32 = constants.at("T") == "f32";
+  std::vector<Module> all;
+  if (constants.value("splits", "Whole") == "Whole" || !constants.value("FEW_ROWS", false) ||
+      constants.value("INVARIANT", false) || constants.value("STRIDED", false) ||
+      constants.value("qv", "None") != "None" || (isF32 && !isForCpu))
+    return all;
+  for (const int rows : heightsFor(constants, isForCpu))
+    for (const bool shares : {false, !isF32 && constants.value("PAGE_SIZE", 0) > 0})
+      std::ranges::copy(modules(forward, rows, shares, isForCpu), std::back_inserter(all));
+  return all;
+}
+
 Decoder::Decoder(const Step &decode, kiln_device device)
-    : tickets(ticketsAtATime(decode, device)), crew(decode.constant("CREW")),
+    : atATime(ticketsAtATime(decode, device)), most(atATime), crew(decode.constant("CREW")),
       blockQ(decode.constant("BLOCK_Q")), blockK(decode.constant("BLOCK_K")),
-      fixedCost(decode.constant("FIXED_COST")), width(decode.constant("VALUE_DIM")) {}
+      fixedCost(decode.constant("FIXED_COST")), width(decode.constant("VALUE_DIM")) {
+  if (device.type == KILN_DEVICE_CPU)
+    most = std::max(most, std::min(kMostCpuTickets, kCpuPieceBytes / (2 * blockQ * width * 4)));
+}
 
 Decoder::Room Decoder::carve(Workspace &workspace) const {
-  const Axis rows{"rows", 2 * tickets * blockQ};
-  return {workspace.carve(KILN_DTYPE_I64, {{"tickets", tickets}}),
+  const Axis rows{"rows", 2 * most * blockQ};
+  return {workspace.carve(KILN_DTYPE_I64, {{"tickets", most}}),
           workspace.carve(KILN_DTYPE_F32, {rows, {"width", width}}),
           workspace.carve(KILN_DTYPE_F32, {rows, {"summaries", 2}})};
 }
@@ -60,6 +90,9 @@ void Decoder::pass(Operands &operands, const Options &options, const Shape &shap
     refuse("q: {} sequences with room for {} keys each are too many; split the batch",
            shape.batch.extent, shape.scoreKeys.extent);
 
+  const int64_t keys = shape.batch.extent * shape.scoreKeys.extent;
+  const int64_t tickets =
+      std::clamp(std::min(keys / kKeysToACpuShare, most) * heads, atATime, most);
   const int64_t shares = std::max<int64_t>((tickets - tickets / kTicketsToAChecker) / heads, 1);
   operands.pass("most_shares", shares);
   operands.pass("checkers", std::max<int64_t>(tickets - shares * heads, 1));

@@ -15,12 +15,18 @@ public:
     Tensor arrivals, averages, summaries;
   };
 
-  /// The heights that a tile of this width may have, lowest first. One warp holds all of it.
-  static std::span<const int> heightsFor(int width);
+  /// The heights that a tile of this width may have, lowest first. On a GPU, one warp holds
+  /// all of it, and multiplies eight rows at a time. The CPU pays for each row.
+  static std::span<const int> heightsFor(int width, bool isForCpu);
+  static std::span<const int> heightsFor(const nlohmann::json &constants, bool isForCpu);
+  static int heightOnGpu(int rows) { return std::max(rows, 8); }
 
   /// The kernel that takes the place of this forward one, for sequences of about so many rows, and
   /// then any for prefixes.
-  static std::vector<Module> modules(const Module &forward, int rows, bool sharesPrefixes);
+  static std::vector<Module> modules(const Module &forward, int rows, bool sharesPrefixes,
+                                     bool isForCpu);
+  /// All that the planner may choose in its place.
+  static std::vector<Module> standIns(const Module &forward, bool isForCpu);
 
   Decoder(const Step &decode, kiln_device device);
 
@@ -28,7 +34,7 @@ public:
   void pass(Operands &operands, const Options &options, const Shape &shape, const Room &room) const;
 
 private:
-  int64_t tickets; ///< That run at a time.
+  int64_t atATime, most; ///< Tickets. A GPU has no more than run at a time.
   int64_t crew, blockQ, blockK, fixedCost, width;
 };
 

@@ -60,7 +60,8 @@ std::vector<Module> ForwardPlan::modules(const Configuration &given) {
   const Configuration multiplying = given.multiplying();
   std::vector modules{attendingModule(multiplying)};
   if (given.decodeRows > 0)
-    return Decoder::modules(modules.front(), given.decodeRows, given.sharesPrefixes);
+    return Decoder::modules(modules.front(), given.decodeRows, given.sharesPrefixes,
+                            given.deviceType == KILN_DEVICE_CPU);
   if (given.routesPrompts)
     modules = repliesAndPrompts(modules.front());
   const auto add = [&](const auto &more) { std::ranges::copy(more, std::back_inserter(modules)); };

@@ -45,6 +45,15 @@ bool GradientKernels::areJoint(const nlohmann::json &common) {
          (measures ? kMaxJointFp8Width : kMaxJointWidth);
 }
 
+std::vector<Module> GradientKernels::keysModules(const Module &keys, bool ofKeys, bool ofValues) {
+  const auto giving = [&](bool first, bool second) {
+    return keys.with({{"KEY_GRADIENT", first}, {"VALUE_GRADIENT", second}});
+  };
+  if (ofKeys && ofValues && !areJoint(keys.constants))
+    return {giving(true, false), giving(false, true)};
+  return ofKeys || ofValues ? std::vector{giving(ofKeys, ofValues)} : std::vector<Module>();
+}
+
 Module GradientKernels::rowsModule(const nlohmann::json &common, const std::string &outDtype) {
   Module rows{"attention_backward_rows", {{"OUT_T", outDtype}, {"remainder", "None"}}};
   for (const char *name :
@@ -105,15 +114,6 @@ auto GradientKernels::walks(const BackwardConfiguration &given)
     walks.emplace_back(Walk::Queries, totalsModule(queries));
   if (given.wants(KILN_GRADIENT_SINKS))
     walks.emplace_back(Walk::Sinks, Module{"attention_backward_sinks"});
-  if (given.prefersOnePass && !given.wants(KILN_GRADIENT_BIAS) &&
-      QuerySums::suit(queries.constants)) {
-    if (given.gradients != KILN_GRADIENT_SINKS)
-      addWithTwin(Walk::Keys, QuerySums::adder(common, given.gradients));
-    if (given.wants(KILN_GRADIENT_Q))
-      walks.emplace_back(Walk::Queries, QuerySums::finisher(common));
-    return walks;
-  }
-
   if (digests) {
     walks.emplace_back(Walk::Keys, Digests::writer(common, /*ofKeys=*/true));
     if (given.wants(KILN_GRADIENT_K) || given.wants(KILN_GRADIENT_V))
@@ -125,26 +125,25 @@ auto GradientKernels::walks(const BackwardConfiguration &given)
     queries.constants["score"].back() = "LearnedBias";
   if (given.scatters())
     queries.constants["key_sums"] = "KeySums";
+  if (given.prefersOnePass && QuerySums::suit(queries.constants)) {
+    if (given.gradients != KILN_GRADIENT_SINKS)
+      addWithTwin(Walk::Keys, QuerySums::adder(queries, given.gradients));
+    if (given.wants(KILN_GRADIENT_Q))
+      walks.emplace_back(Walk::Queries, QuerySums::finisher(queries));
+    return walks;
+  }
   if (given.wants(KILN_GRADIENT_Q) || given.wants(KILN_GRADIENT_BIAS) || forward.has("score_mod") ||
       given.scatters())
     addWithTwin(Walk::Queries, queries);
 
-  const auto addKeys = [&](bool keys, bool values) {
-    nlohmann::json constants = common;
-    constants["KEY_GRADIENT"] = keys;
-    constants["VALUE_GRADIENT"] = values;
-    addBlockHook(constants, forward, Listed::Queries);
-    if (forward.isDelayed)
-      constants["round_weights"] = "DelayedRounding";
-    if ((keys || values) && !given.scatters())
-      addWithTwin(Walk::Keys, {"attention_backward_keys", constants, forward.mods});
-  };
-  if (areJoint(common)) {
-    addKeys(given.wants(KILN_GRADIENT_K), given.wants(KILN_GRADIENT_V));
-  } else {
-    addKeys(given.wants(KILN_GRADIENT_K), false);
-    addKeys(false, given.wants(KILN_GRADIENT_V));
-  }
+  Module keys{"attention_backward_keys", common, forward.mods};
+  addBlockHook(keys.constants, forward, Listed::Queries);
+  if (forward.isDelayed)
+    keys.constants["round_weights"] = "DelayedRounding";
+  if (!given.scatters())
+    for (const Module &each :
+         keysModules(keys, given.wants(KILN_GRADIENT_K), given.wants(KILN_GRADIENT_V)))
+      addWithTwin(Walk::Keys, each);
   return walks;
 }
 

@@ -42,6 +42,8 @@ public:
 
   /// Whether one kernel with these constants can give the gradients of both k and v.
   static bool areJoint(const nlohmann::json &common);
+  /// The one or two variants of that kernel which give those that are wanted.
+  static std::vector<Module> keysModules(const Module &keys, bool ofKeys, bool ofValues);
 
   /// Those that go with one that gives gradients.
   static Module rowsModule(const nlohmann::json &common, const std::string &outDtype);

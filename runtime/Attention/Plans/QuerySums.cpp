@@ -1,5 +1,6 @@
 #include "runtime/Attention/Plans/QuerySums.h"
 
+#include "runtime/Attention/Plans/Gradients.h"
 #include "runtime/Attention/Run/Limits.h"
 
 namespace kiln::attention {
@@ -15,32 +16,47 @@ bool QuerySums::suit(const nlohmann::json &gradients) {
   const auto is = [&](const char *name, const char *value) {
     return gradients.value(name, value) == value;
   };
+  const nlohmann::json &score = gradients.at("score");
   return is("query_layout", "Dense") && is("key_layout", "Dense") && isOnly("visible", "causal") &&
          isOnly("place", "top_left") && is("mask_mod", "None") && is("score_mod", "None") &&
          is("key_blocks", "EveryBlock") && is("query_blocks", "EveryBlock") && !is("T", "e4m3") &&
+         (score.empty() || score.back() != "LearnedBias") &&
          std::max(gradients.at("HEAD_DIM"), gradients.at("VALUE_DIM")) <= kWidest;
 }
 
-static Module moduleOf(const char *kernel, const nlohmann::json &gradients) {
-  Module module{kernel, sequenceConstants(gradients)};
-  module.constants["BLOCK_Q"] = kBlock; // Both kernels must cut the queries alike.
-  for (const char *name : {"BIAS_T", "STRIDED", "HEAD_DIM", "score"})
-    module.constants[name] = gradients.at(name);
+/// With only the constants that all four kernels share, and any that makes it a twin.
+static Module renamed(Module module, const char *kernel) {
+  module.name = kernel;
+  for (const char *own : {"key_blocks", "query_blocks", "BLOCK_Q", "QUERY_GRADIENT", "KEY_GRADIENT",
+                          "VALUE_GRADIENT"})
+    module.constants.erase(own);
   return module;
 }
 
-Module QuerySums::adder(const nlohmann::json &gradients, uint32_t wanted) {
-  Module module = moduleOf("attention_backward_all", gradients);
-  for (const char *name : {"VALUE_DIM", "visible", "dropout"})
-    module.constants[name] = gradients.at(name);
-  module.constants.update({{"QUERY_GRADIENT", (wanted & KILN_GRADIENT_Q) != 0},
-                           {"KEY_GRADIENT", (wanted & KILN_GRADIENT_K) != 0},
-                           {"VALUE_GRADIENT", (wanted & KILN_GRADIENT_V) != 0}});
+Module QuerySums::adder(const Module &gradients, uint32_t wanted) {
+  return renamed(gradients, "attention_backward_all")
+      .with({{"BLOCK_Q", kBlock},
+             {"QUERY_GRADIENT", (wanted & KILN_GRADIENT_Q) != 0},
+             {"KEY_GRADIENT", (wanted & KILN_GRADIENT_K) != 0},
+             {"VALUE_GRADIENT", (wanted & KILN_GRADIENT_V) != 0}});
+}
+
+Module QuerySums::finisher(const Module &gradients) {
+  Module module = renamed(gradients, "attention_backward_sums").with({{"BLOCK_Q", kBlock}});
+  module.constants.erase("HUGE_ROWS");
+  module.isTunable = false;
   return module;
 }
 
-Module QuerySums::finisher(const nlohmann::json &gradients) {
-  return moduleOf("attention_backward_sums", gradients);
+std::vector<Module> QuerySums::twoPasses(const Module &module) {
+  const nlohmann::json &constants = module.constants;
+  std::vector all = GradientKernels::keysModules(
+      renamed(module, "attention_backward_keys").with({{"query_blocks", "EveryBlock"}}),
+      constants.value("KEY_GRADIENT", false), constants.value("VALUE_GRADIENT", false));
+  if (constants.value("QUERY_GRADIENT", true))
+    all.push_back(
+        renamed(module, "attention_backward_queries").with({{"key_blocks", "EveryBlock"}}));
+  return all;
 }
 
 QuerySums::QuerySums(Workspace &workspace, const Options &options, int64_t batch, int64_t queries,

@@ -11,9 +11,11 @@ namespace kiln::attention {
 struct QuerySums {
   /// Whether the one kernel can stand in for the two that have these constants.
   static bool suit(const nlohmann::json &gradients);
-  /// `wanted` has flags of kiln_gradient.
-  static Module adder(const nlohmann::json &gradients, uint32_t wanted);
-  static Module finisher(const nlohmann::json &gradients);
+  /// These take either of those two. `wanted` has flags of kiln_gradient.
+  static Module adder(const Module &gradients, uint32_t wanted);
+  static Module finisher(const Module &gradients);
+  /// Those that an adder or a finisher stands in for.
+  static std::vector<Module> twoPasses(const Module &module);
 
   QuerySums(Workspace &workspace, const Options &options, int64_t batch, int64_t queries,
             int64_t heads);

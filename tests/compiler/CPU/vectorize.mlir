@@ -26,13 +26,13 @@ module attributes {cpu.processor = "x86-64-v3"} {
 // -----
 
 module attributes {cpu.processor = "x86-64-v4"} {
-  // Six rows of four registers, then the one row that is left.
+  // Thirteen rows take three blocks: two of five rows of four registers, and one of three.
   // CHECK-LABEL: @blocked_dot
-  // CHECK:          %{{.*}}:24 = scf.for %{{.*}} to %c9_i64
-  // CHECK-COUNT-24:   vector.fma {{.*}} : vector<16xf32>
+  // CHECK:          %{{.*}}:20 = scf.for %{{.*}} to %c9_i64
+  // CHECK-COUNT-20:   vector.fma {{.*}} : vector<16xf32>
   // CHECK-NEXT:       scf.yield
-  // CHECK:          %{{.*}}:4 = scf.for %{{.*}} to %c9_i64
-  // CHECK-COUNT-4:    vector.fma
+  // CHECK:          %{{.*}}:12 = scf.for %{{.*}} to %c9_i64
+  // CHECK-COUNT-12:   vector.fma
   // CHECK-NEXT:       scf.yield
   func.func @blocked_dot(%left: !llvm.ptr, %right: !llvm.ptr, %to: !llvm.ptr) {
     %a = cpu.read %left : tensor<13x9xf32>
