@@ -16,7 +16,7 @@ static std::optional<Runs> runsFor(Emitter &e, auto op, Value value) {
   RankedTensorType type = tile::typeOf(value);
   const int length = runOf(e, type);
   if (e.tested.contains(op))
-    return e.areTestedWhole ? std::optional(Runs{length, Runs::Whole}) : std::nullopt;
+    return Runs{length, e.areTestedWhole ? Runs::Whole : Runs::Nothing};
   if (e.crew > 1 && length > 1 && access.type().getStrided() && hasPlainRows(type, access))
     return Runs{length};
   if (e.crew > 1 ? length == 1 || !hasAlignedRows(type, access)
