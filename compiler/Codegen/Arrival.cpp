@@ -56,7 +56,7 @@ void emitWait(ImplicitLocOpBuilder &b, Int count, OrderedAdd add, function_ref<v
   scf::WhileOp::create(
       b, TypeRange(), ValueRange(),
       [&](OpBuilder &, Location, ValueRange) {
-        scf::ConditionOp::create(b, add(Int(b, 0, 64)) < count.toI64(), ValueRange());
+        scf::ConditionOp::create(b, add(Int(b, 0, 64)).within(count.max(0).toI64()), ValueRange());
       },
       [&](OpBuilder &, Location, ValueRange) {
         if (idle)

@@ -6,8 +6,8 @@ import torch
 from support import E4M3, assert_same_bits, load
 
 
-def product(a, b, out, shift=0, counters=3, **constants):
-    counts = torch.zeros(counters, dtype=torch.int64, device=a.device)
+def product(a, b, out, shift=0, counters=(0, 0, 0), **constants):
+    counts = torch.tensor(counters, device=a.device)
     load("ordered_matmul", T=a.dtype, B_T=b.dtype, **constants)(a, b, out, counts, shift)
     return counts.tolist()
 
@@ -40,9 +40,14 @@ def test_nothing_is_written_outside_the_view(device, shift, width, strided):
 def test_a_part_whose_counter_is_not_there_is_dropped(device):
     a, b, exact = whole_numbers(device)
     out = torch.ones_like(exact)
-    assert product(a, b, out, counters=1) == [5]
+    assert product(a, b, out, counters=[0]) == [5]
     assert torch.equal(out[:128], exact[:128])
     assert (out[128:] == 1).all()
+
+
+def test_a_counter_that_was_not_zeroed_holds_nobody_up(device):
+    a, b, exact = whole_numbers(device)
+    assert product(a, b, exact, counters=[-99, 2, 99]) == [-94, 7, 104]
 
 
 def test_parts_are_added_in_the_order_of_their_places(device):
