@@ -7,6 +7,13 @@
 namespace kiln::attention {
 namespace {
 
+/// Whether two passes give those gradients with this variant of the kernel for keys.
+bool isNeededFor(const Module &keys, uint32_t wanted) {
+  const std::vector needed = GradientKernels::keysModules(keys, (wanted & KILN_GRADIENT_K) != 0,
+                                                          (wanted & KILN_GRADIENT_V) != 0);
+  return std::ranges::count(needed, keys.constants, &Module::constants) > 0;
+}
+
 std::vector<Module> onCpu(const Module &module) {
   const nlohmann::json &constants = module.constants;
   std::vector<Module> all;
@@ -20,14 +27,12 @@ std::vector<Module> onCpu(const Module &module) {
   all.push_back(module);
   if (module.name == "attention_forward" && constants.at("T") == "f32")
     std::ranges::copy(Decoder::standIns(module, /*isForCpu=*/true), std::back_inserter(all));
-  const bool isForQueries = module.name == "attention_backward_queries";
-  if ((!isForQueries && module.name != "attention_backward_keys") || !QuerySums::suit(constants))
-    return all;
-  for (uint32_t wanted = 1; wanted < KILN_GRADIENT_BIAS; ++wanted)
-    if (((wanted & KILN_GRADIENT_Q) != 0) == isForQueries)
-      all.push_back(QuerySums::adder(module, wanted));
-  if (isForQueries)
-    all.push_back(QuerySums::finisher(module));
+  if (module.name == "attention_backward_queries" && QuerySums::suit(constants))
+    all.insert(all.end(), {QuerySums::adder(module, KILN_GRADIENT_Q), QuerySums::finisher(module)});
+  if (module.name == "attention_backward_keys" && QuerySums::suit(constants))
+    for (uint32_t wanted = KILN_GRADIENT_K; wanted < KILN_GRADIENT_BIAS; ++wanted)
+      if (isNeededFor(module, wanted))
+        all.push_back(QuerySums::adder(module, wanted));
   return all;
 }
 

@@ -60,11 +60,12 @@ def test_python_examples(name, tmp_path):
 PROLOGUE = """
     #include <kiln/kiln.h>
     #include <stdio.h>
+    #include <stdlib.h>
     #define KILN_DEVICE_CUDA KILN_DEVICE_CPU
     #define TENSOR(x, ...) static double x##_data[4096]; kiln_tensor x = {x##_data, __VA_ARGS__}
     #define ROWS(name) TENSOR(name, KILN_DTYPE_BF16, device, 4, {1, 8, 2, 128}, {0, 256, 128, 1})
     #define MATRIX(name) TENSOR(name, KILN_DTYPE_F16, device, 2, {8, 8}, {8, 1})
-    #define your_allocator(bytes) memory_data
+    #define your_allocator(bytes) malloc(bytes)
     int main(void) {
       kiln_device device = {KILN_DEVICE_CPU, 0};
       int batch = 1, queries = 8, heads = 2, most_sequences = 4, most_tokens = 8;

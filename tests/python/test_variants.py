@@ -118,7 +118,8 @@ def test_a_users_causal_mask_gives_the_bits_of_the_built_in_one(device):
     q, k, v = draw(device, 300, 401)
     tensors = q, k, v, torch.randn_like(q)
     written = differentiate(*tensors, mask_mod=causal_mod, top_left=False)
-    assert_same_bits(written, differentiate(*tensors, causal=True))
+    in_two_passes = {"window": (401, None)} if device == "cpu" else {}  # It hides no more keys.
+    assert_same_bits(written, differentiate(*tensors, causal=True, **in_two_passes))
 
 
 def test_an_arithmetic_mask_skips_blocks(device):
