@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_autocast_enabled
 from torch.compiler import is_dynamo_compiling
 
 from kiln import _native
@@ -124,11 +124,11 @@ def descales_by_token(given: Mapping[str, Any], kv_layout: object) -> dict[str, 
 
 
 def is_autocasting() -> bool:
-    return torch.is_autocast_enabled() or torch.is_autocast_enabled("cpu")  # Unnamed, it is CUDA's.
+    return is_autocast_enabled() or is_autocast_enabled("cpu")  # Unnamed, it is CUDA's.
 
 
 def autocast(x: Any) -> Any:
     if not isinstance(x, Tensor) or x.dtype not in (torch.float32, torch.float16, torch.bfloat16):
         return x
     kind = x.device.type
-    return x.to(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else x
+    return x.to(torch.get_autocast_dtype(kind)) if is_autocast_enabled(kind) else x

@@ -233,15 +233,14 @@ typedef struct kiln_plan_arguments {
   const kiln_tensor *out; ///< As q, but Dv wide.
   const kiln_tensor *lse; ///< Rows, or NULL: the natural log-sum-exp.
 
-  const kiln_tensor *cu_seqlens_q; ///< (B + 1): where each sequence starts, and the last ends.
-  const kiln_tensor *cu_seqlens_k; ///< (B + 1)
-  const kiln_tensor *seqused_q;    ///< (B): how many of each sequence's tokens are in use.
-  const kiln_tensor *seqused_k;    ///< (B)
-  const kiln_tensor *block_table;  ///< (B, most pages): page ids.
-  const kiln_tensor *page_indptr;  ///< (B + 1): each sequence's stretch of page_indices.
-  const kiln_tensor *page_indices; ///< Page ids.
-  const kiln_tensor
-      *last_page_len; ///< (B): how much of each sequence's last listed page is in use.
+  const kiln_tensor *cu_seqlens_q;  ///< (B + 1): where each sequence starts, and the last ends.
+  const kiln_tensor *cu_seqlens_k;  ///< (B + 1)
+  const kiln_tensor *seqused_q;     ///< (B): how many of each sequence's tokens are in use.
+  const kiln_tensor *seqused_k;     ///< (B)
+  const kiln_tensor *block_table;   ///< (B, most pages): page ids.
+  const kiln_tensor *page_indptr;   ///< (B + 1): each sequence's stretch of page_indices.
+  const kiln_tensor *page_indices;  ///< Page ids.
+  const kiln_tensor *last_page_len; ///< (B): the tokens in use of each list's last page.
 
   int64_t query_offset; ///< Added to the position of each query.
   int64_t key_offset;
