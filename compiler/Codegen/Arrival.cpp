@@ -52,11 +52,12 @@ Int emitArrival(ImplicitLocOpBuilder &b, Value pointer, Int count, StringRef sco
   return isLast;
 }
 
-void emitWait(ImplicitLocOpBuilder &b, Int count, OrderedAdd add, function_ref<void()> idle) {
+void emitWait(ImplicitLocOpBuilder &b, Int count, function_ref<Int()> look,
+              function_ref<void()> idle) {
   scf::WhileOp::create(
       b, TypeRange(), ValueRange(),
       [&](OpBuilder &, Location, ValueRange) {
-        scf::ConditionOp::create(b, add(Int(b, 0, 64)).within(count.max(0).toI64()), ValueRange());
+        scf::ConditionOp::create(b, look().within(count.max(0).toI64()), ValueRange());
       },
       [&](OpBuilder &, Location, ValueRange) {
         if (idle)

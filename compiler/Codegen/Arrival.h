@@ -12,9 +12,9 @@ using OrderedAdd = llvm::function_ref<Int(Int amount)>;
 Int emitArrival(mlir::ImplicitLocOpBuilder &b, mlir::Value pointer, Int count,
                 llvm::StringRef scope, OrderedAdd add);
 
-/// Has one thread wait until the i64 that `add` adds to has reached `count`, taken as unsigned. It
-/// may `idle` between one look and the next.
-void emitWait(mlir::ImplicitLocOpBuilder &b, Int count, OrderedAdd add,
+/// Has one thread wait until an i64 has reached `count`, taken as unsigned. `look` reads it and
+/// acquires. The thread may `idle` between one look and the next.
+void emitWait(mlir::ImplicitLocOpBuilder &b, Int count, llvm::function_ref<Int()> look,
               llvm::function_ref<void()> idle = nullptr);
 
 } // namespace kiln

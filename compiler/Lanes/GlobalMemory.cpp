@@ -136,7 +136,7 @@ Int Counter::arrive(Int count) const {
 }
 
 void Counter::waitFor(Int count) const {
-  emitWait(e.b, count, std::bind_front(&Counter::add, this));
+  emitWait(e.b, count, [&] { return e.machine.acquire(pointer); });
 }
 
 void addOrStore(Emitter &e, Value element, Place to, Int isFirst) {

@@ -39,6 +39,8 @@ public:
   virtual Int increment(mlir::Value counter, Int active) = 0;
   /// Adds to an i64 atomically, both releasing and acquiring, and gives what it held.
   virtual Int addInOrder(mlir::Value pointer, Int amount) = 0;
+  /// Only reads it, and acquires. That can be much quicker, since nothing is released.
+  virtual Int acquire(mlir::Value pointer) { return addInOrder(pointer, {b, 0, 64}); }
   /// LLVM's name for all the threads of the GPU, as the scope of an atomic.
   virtual llvm::StringRef deviceScope() const = 0;
 

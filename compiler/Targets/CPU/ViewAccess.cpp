@@ -165,8 +165,8 @@ Value ViewAccess::arrive(Value count) const {
 
 void ViewAccess::inOrder(func::FuncOp kernel, Value place, function_ref<void()> work) const {
   scf::IfOp::create(b, isWhole(), [&](OpBuilder &, Location) {
-    emitWait(b, {b, place}, std::bind_front(&ViewAccess::addInOrder, this),
-             [&] { yieldProcessor(b, kernel); });
+    emitWait(
+        b, {b, place}, [&] { return addInOrder({b, 0, 64}); }, [&] { yieldProcessor(b, kernel); });
     work();
     addInOrder({b, 1, 64});
     scf::YieldOp::create(b);

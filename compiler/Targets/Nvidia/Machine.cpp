@@ -221,6 +221,12 @@ Int PtxMachine::addInOrder(Value pointer, Int amount) {
                        {.writes = wide, .reads = {pointer, amount}})[0]};
 }
 
+Int PtxMachine::acquire(Value pointer) {
+  Type wide = b.getI64Type();
+  return {b, inlinePtx(b, "ld.acquire.gpu.global.u64 $0, [$1];",
+                       {.writes = wide, .reads = pointer})[0]};
+}
+
 Registers loadMatrices(ImplicitLocOpBuilder &b, Int address, bool transposed) {
   SmallVector<Type> words(4, b.getI32Type());
   std::string text = llvm::formatv("ldmatrix.sync.aligned.m8n8.x4{}.shared.b16 {}, [$4];",

@@ -63,6 +63,7 @@ public:
   void combine(mlir::LLVM::AtomicBinOp how, mlir::Value value, Int address, Int active) override;
   Int increment(mlir::Value counter, Int active) override;
   Int addInOrder(mlir::Value pointer, Int amount) override;
+  Int acquire(mlir::Value pointer) override;
   llvm::StringRef deviceScope() const override { return "device"; }
 
   void syncBlock() override;

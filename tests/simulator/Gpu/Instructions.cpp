@@ -29,6 +29,8 @@ void addToCounter(Block &b, Operands o) {
   o.set(0, std::exchange(held, held + o.get<uint64_t>(2)));
 }
 
+void readCounter(Block &b, Operands o) { o.set(0, counterAt(b, o.get<uint64_t>(1))); }
+
 void swapIfEqual(Block &b, Operands o) {
   uint64_t &held = counterAt(b, o.get<uint64_t>(2));
   const bool isEqual = held == o.get<uint64_t>(3);
@@ -42,6 +44,7 @@ const std::vector<Rule> &commonRules() {
       {R"(store ([1248]|16) bytes in addrspace\(3\))", storeShared},
       {R"(add 8 bytes in addrspace\(1\)|atom.acq_rel.gpu.global.add.u64 \$, \[\$\], \$;)",
        addToCounter},
+      {R"(ld.acquire.gpu.global.u64 \$, \[\$\];)", readCounter},
       {R"(cmpxchg 8 bytes in addrspace\(1\))", swapIfEqual},
   };
   return table;
