@@ -70,7 +70,8 @@ void Device::launch(void *function, Sizes grid, Sizes block, unsigned sharedByte
                       static_cast<int>(block[0]),
                       sharedBytes,
                       lanes,
-                      chip.name == "gfx942"};
+                      chip.name == "gfx942",
+                      kernel.residents};
   const bool backwards = options.order == Order::HighestFirst;
   for (int step = 0; step < launch.blocks; ++step)
     Block(launch, backwards ? launch.blocks - 1 - step : step, memory, options).run();

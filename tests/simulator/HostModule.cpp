@@ -252,9 +252,11 @@ HostModule::HostModule(const std::string &ir, GlobalMemory &memory) : jit(makeJi
   for (llvm::Function &function : *module) {
     if (function.isDeclaration())
       continue;
-    kernels[function.getName().str()] = {.argumentBytes = module->getDataLayout().getTypeAllocSize(
-                                             function.getArg(0)->getPointeeInMemoryValueType()),
-                                         .maxThreads = maxThreadsOf(function)};
+    kernels[function.getName().str()] = {
+        .argumentBytes = module->getDataLayout().getTypeAllocSize(
+            function.getArg(0)->getPointeeInMemoryValueType()),
+        .maxThreads = maxThreadsOf(function),
+        .residents = static_cast<int>(function.getFnAttributeAsParsedInteger("nvvm.minctasm", 1))};
     function.setCallingConv(llvm::CallingConv::C);
     function.setAttributes({});
     if (module->getTargetTriple().isNVPTX())

@@ -21,6 +21,7 @@ public:
     void (*entry)(const void *arguments) = nullptr;
     size_t argumentBytes = 0;
     unsigned maxThreads = 0;
+    int residents = 1;
     unsigned maxSharedBytes = 48 * 1024; ///< Until the host asks for more.
   };
 

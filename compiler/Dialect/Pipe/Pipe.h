@@ -88,6 +88,7 @@ inline int countOf(mlir::Operation *kernel, llvm::StringRef name, int otherwise 
 }
 
 inline int warpgroupsOf(mlir::Operation *kernel) { return countOf(kernel, kWarpgroupsAttr); }
+inline int residentsOf(mlir::Operation *kernel) { return countOf(kernel, kResidentsAttr, 1); }
 
 /// What the schedule says of a view.
 mlir::Attribute scheduled(mlir::Value view, llvm::StringRef name);

@@ -152,6 +152,9 @@ private:
 
   LogicalResult reportOverflow(int bytes) const {
     InFlightDiagnostic error = refuseShared(kernel, bytes, target);
+    if (residentsOf(kernel) > 1)
+      error.attachNote() << "each of " << residentsOf(kernel) << " residents has "
+                         << sharedLimit / 1024 << " KiB";
     for (const Claim &claim : claims)
       if (claim.units > 0)
         noteBuffer(error, claim.owner, claim.units, claim.unitBytes);
@@ -160,7 +163,8 @@ private:
 
   func::FuncOp kernel;
   const Target &target = *Target::named("sm_90a");
-  const int sharedLimit = target.sharedKiB * 1024;
+  /// The driver keeps 1 KiB for each block.
+  const int sharedLimit = ((target.sharedKiB + 1) / residentsOf(kernel) - 1) * 1024;
   SmallVector<Claim> claims, passing;
 };
 

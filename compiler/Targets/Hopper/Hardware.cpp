@@ -22,8 +22,8 @@ RegisterBudget::RegisterBudget(Operation *kernel) {
   constexpr int kFile = 65536, kStep = 8, kMost = 256, kProducerRegisters = 32;
   const int early = warpgroupsOf(kernel), others = countOf(kernel, kLateWarpgroupsAttr);
   const int all = 1 + early + others;
-  entry = kFile / (all * kWarpgroupThreads) / kStep * kStep;
-  if (all == 2) { // They all start with as many as a thread can have.
+  entry = kFile / (residentsOf(kernel) * all * kWarpgroupThreads) / kStep * kStep;
+  if (entry == kMost) { // They all start with as many as a thread can have.
     producer = worker = late = entry;
     return;
   }

@@ -29,8 +29,8 @@ struct Split {
   int down = 1, across = 1;
 };
 
-/// Registers for each thread of each role. A block starts with the register file shared evenly, at
-/// `entry`. The producers then give up what they do not need.
+/// Registers for each thread of each role. A block starts with its part of the register file shared
+/// evenly, at `entry`. The producers then give up what they do not need.
 struct RegisterBudget {
   explicit RegisterBudget(mlir::Operation *kernel);
 

@@ -16,10 +16,8 @@ constexpr int64_t kKeysToACpuShare = 256, kMostCpuTickets = 1024, kCpuPieceBytes
 constexpr int kMergeSteps = 12;
 
 int64_t ticketsAtATime(const Step &decode, kiln_device device) {
-  const nlohmann::json &schedule = decode.launcher().image().entry->image.schedule;
-  const int each =
-      device.type == KILN_DEVICE_CPU ? kTicketsToAThread : schedule.value("residents", 1);
-  return int64_t{openDevice(device).workers()} * each;
+  const int64_t each = device.type == KILN_DEVICE_CPU ? kTicketsToAThread : decode.residents();
+  return openDevice(device).workers() * each;
 }
 
 } // namespace

@@ -98,7 +98,7 @@ struct ForwardPlan::Kernels {
     if (given.decodeRows > 0)
       decoder.emplace(attend, given.device());
     else if (given.splits != KILN_SPLITS_NONE)
-      splitter.emplace(given, blockQ, loader);
+      splitter.emplace(given, attend, loader);
     if (given.sharesPrefixes)
       prefixes.emplace(given.device(), loader);
     othersCount = loader.counting() > static_cast<int>(attend.counts());

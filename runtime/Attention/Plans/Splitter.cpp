@@ -41,12 +41,13 @@ Module Splitter::mergeModule(const nlohmann::json &forward) {
   return merge;
 }
 
-Splitter::Splitter(const Configuration &configuration, int64_t blockQ, Loader &loader)
+Splitter::Splitter(const Configuration &configuration, const Step &attend, Loader &loader)
     : split(loader.next()), merge(loader.next()),
       isInvariant(configuration.splits == KILN_SPLITS_INVARIANT),
-      workers(openDevice(configuration.device()).workers()), blockQ(blockQ),
-      width(configuration.valueWidth), mergeHeads(merge.constant("ROWS")),
-      mergeColumns(merge.constant("COLUMNS")), mergeCrew(merge.constant("CREW")) {}
+      workers(openDevice(configuration.device()).workers() * attend.residents()),
+      blockQ(attend.constant("BLOCK_Q")), width(configuration.valueWidth),
+      mergeHeads(merge.constant("ROWS")), mergeColumns(merge.constant("COLUMNS")),
+      mergeCrew(merge.constant("CREW")) {}
 
 int64_t Splitter::partialRows(int64_t batch, int64_t queries, int64_t heads) const {
   if (!isInvariant)

@@ -19,7 +19,7 @@ public:
   static std::array<Module, 2> modules(kiln_splits splits, const nlohmann::json &forward);
   static Module mergeModule(const nlohmann::json &forward);
 
-  Splitter(const Configuration &configuration, int64_t blockQ, Loader &loader);
+  Splitter(const Configuration &configuration, const Step &attend, Loader &loader);
 
   Room carve(Workspace &workspace, int64_t batch, int64_t queries, int64_t heads) const;
   void addAround(const Step &attend, Launches &launches, const Operands &problem,

@@ -22,6 +22,10 @@ int64_t Step::constant(const char *name) const {
   return kernel.image().entry->image.constants.value(name, int64_t{1});
 }
 
+int64_t Step::residents() const {
+  return kernel.image().entry->image.schedule.value("residents", 1);
+}
+
 bool Step::isCapture(std::string_view name) const {
   return std::ranges::count(mods, hookOf(name)) > 0;
 }

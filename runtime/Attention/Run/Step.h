@@ -21,6 +21,8 @@ public:
 
   /// As compiled, whether by default or by the schedule table.
   int64_t constant(const char *name) const;
+  /// How many blocks its schedule puts on each multiprocessor.
+  int64_t residents() const;
 
   /// Whether it draws its tickets from a counter.
   bool counts() const { return kernel.workspaceBytes() > 0; }

@@ -50,3 +50,13 @@ func.func @too_much() {
   %0 = pipe.ring depth 8 : !pipe.ring<tensor<128x128xf16>>
   return
 }
+
+// -----
+
+// expected-error @below {{this kernel needs 129 KiB of shared memory}}
+// expected-note @below {{each of 2 residents has 113 KiB}}
+func.func @too_much_for_two() attributes {pipe.residents = 2 : i32} {
+  // expected-note @below {{this tile takes 4 x 32 KiB}}
+  %0 = pipe.ring depth 4 : !pipe.ring<tensor<128x128xf16>>
+  return
+}

@@ -112,11 +112,11 @@ std::string NamedBarriers::Barrier::describe() const {
 
 //===- Registers ----------------------------------------------------------------------------===//
 
-/// A kernel that is alone on its multiprocessor starts with an even share of the register file.
+/// The threads of a multiprocessor start with an even share of the register file.
 static int registersAtEntry(int threads) { return std::min(65536 / threads / 8 * 8, 256); }
 
-RegisterPool::RegisterPool(Threads &threads)
-    : threads(threads), held(threads.warps(), registersAtEntry(threads.count())) {}
+RegisterPool::RegisterPool(Threads &threads, int residents)
+    : threads(threads), held(threads.warps(), registersAtEntry(threads.count() * residents)) {}
 
 void RegisterPool::decrease(int count) {
   int &own = held[threads.warp()];

@@ -70,7 +70,7 @@ private:
 /// `setmaxnreg`: a warp that asks for more registers waits until others have given them up.
 class RegisterPool final : public Obstacle {
 public:
-  explicit RegisterPool(Threads &threads);
+  RegisterPool(Threads &threads, int residents);
 
   void decrease(int count);
   void increase(int count);

@@ -15,6 +15,7 @@ struct Launch {
   uint32_t sharedBytes;
   int lanes;
   bool hasFnuz;
+  int residents = 1;
 };
 
 /// One block of a launch, with the hardware of its multiprocessor.
@@ -37,7 +38,7 @@ public:
   SharedMemory shared;
   MBarriers mbarriers{threads, shared};
   NamedBarriers namedBarriers{threads};
-  RegisterPool registers{threads};
+  RegisterPool registers{threads, launch.residents};
   Tma tma{threads, global, shared, mbarriers};
   ChunkLoads chunkLoads{threads, global, shared};
 

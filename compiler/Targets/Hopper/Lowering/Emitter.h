@@ -19,6 +19,9 @@ public:
   Emitter(PtxMachine &machine, mlir::func::FuncOp kernel)
       : lanes::Emitter(machine, kernel, pipe::kWarpgroupWarps), split(kernel) {
     launch.threads += pipe::countOf(kernel, pipe::kLateWarpgroupsAttr) * pipe::kWarpgroupThreads;
+    launch.sharesMultiprocessor = pipe::residentsOf(kernel) > 1;
+    function->setAttr(mlir::NVVM::NVVMDialect::getMinctasmAttrName(),
+                      b.getI32IntegerAttr(pipe::residentsOf(kernel)));
   }
 
   Int warpgroup() const { return digitOf({warpgroups, pipe::kWarpgroupThreads}); }
