@@ -53,6 +53,8 @@ def test_a_fast_plan_takes_a_graphs_buffers_as_they_are(device):
     wrapper.plan(*map(torch.zeros_like, buffers), *SIZES, PAGE, window_left=20, q_len_per_req=2)
     expected = batch.expected(causal=True, window_left=20)
     assert_near(wrapper.run_return_lse(batch.q, batch.caches), expected)
+    wrapper.plan(*buffers, *SIZES, PAGE, q_len_per_req=2, o_data_type=torch.float8_e4m3fn)
+    assert wrapper.run(batch.q, batch.caches).dtype == torch.float8_e4m3fn
 
 
 def test_batch_attention_and_the_wrapper_for_sinks(device):

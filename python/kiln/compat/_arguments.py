@@ -75,15 +75,21 @@ def lengths_between(name: str, offsets: Tensor) -> Tensor:
     return offsets.diff()
 
 
-def varlen(cu_seqlens_q: Tensor, cu_seqlens_k: Tensor, block_table: Tensor | None) -> kiln.Options:
+def varlen(
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    block_table: Tensor | None = None,
+    max_seqlen_q: int | None = None,
+) -> kiln.Options:
     """With pages, `cu_seqlens_k` gives only the lengths."""
     for name, offsets in ("cu_seqlens_q", cu_seqlens_q), ("cu_seqlens_k", cu_seqlens_k):
         if offsets is None:
             raise TypeError(f"{name} must be a torch.Tensor, not None")
+    queries: kiln.Options = {"cu_seqlens_q": cu_seqlens_q, "max_seqlen_q": max_seqlen_q}
     if block_table is None:
-        return {"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
+        return queries | {"cu_seqlens_k": cu_seqlens_k}
     lengths = lengths_between("cu_seqlens_k", cu_seqlens_k)
-    return {"cu_seqlens_q": cu_seqlens_q, "block_table": block_table, "seqused_k": lengths}
+    return queries | {"block_table": block_table, "seqused_k": lengths}
 
 
 def unstack(name: str, stacked: Tensor, count: int) -> tuple[Tensor, ...]:

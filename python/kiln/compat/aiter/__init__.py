@@ -94,7 +94,7 @@ def flash_attn_varlen_func(
 ) -> Result:
     """q, k and v are (tokens, heads, head size). Padded offsets say where sequences start."""
     options = _options(dropout_p, softmax_scale, causal, window_size, bias, alibi_slopes, sink_ptr)
-    options |= varlen(cu_seqlens_q, cu_seqlens_k, block_table)
+    options |= varlen(cu_seqlens_q, cu_seqlens_k, block_table, max_seqlen_q)
     if cu_seqlens_q_padded is not None:
         options["cu_seqlens_q"] = cu_seqlens_q_padded
         options["seqused_q"] = lengths_between("cu_seqlens_q", cu_seqlens_q)

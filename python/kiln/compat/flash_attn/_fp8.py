@@ -74,7 +74,7 @@ def flash_attn_varlen_fp8_func(
     """As `flash_attn_varlen_func`."""
     refuse(block_table=block_table)
     options = _options(dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes)
-    options |= varlen(cu_seqlens_q, cu_seqlens_k, None)
+    options |= varlen(cu_seqlens_q, cu_seqlens_k)
     longest = max_seqlen_q, max_seqlen_k
     return _in_fp8((q, k, v), longest, options, deterministic, return_attn_probs)
 
@@ -96,7 +96,7 @@ def flash_attn_varlen_qkvpacked_fp8_func(
     q, k, v = unstack("qkv", qkv, 3)
     options = _options(dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes)
     with Spelling({"cu_seqlens_q": "cu_seqlens"}):
-        options |= varlen(cu_seqlens, cu_seqlens, None)
+        options |= varlen(cu_seqlens, cu_seqlens)
         longest = max_seqlen, max_seqlen
         return _in_fp8((q, k, v), longest, options, deterministic, return_attn_probs)
 

@@ -113,7 +113,7 @@ def flash_attn_varlen_func(
 ) -> Result:
     """q, k and v are (tokens, heads, head size), or k and v (pages, page, kv heads, head size)."""
     options = _options(dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes)
-    options |= varlen(cu_seqlens_q, cu_seqlens_k, block_table)
+    options |= varlen(cu_seqlens_q, cu_seqlens_k, block_table, max_seqlen_q)
     longest = max_seqlen_q, max_seqlen_k
     return _attend((q, k, v), longest, options, deterministic, return_attn_probs)
 
@@ -137,7 +137,7 @@ def flash_attn_varlen_kvpacked_func(
     """kv is (tokens, 2, kv heads, head size)."""
     k, v = unstack("kv", kv, 2)
     options = _options(dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes)
-    options |= varlen(cu_seqlens_q, cu_seqlens_k, None)
+    options |= varlen(cu_seqlens_q, cu_seqlens_k, max_seqlen_q=max_seqlen_q)
     longest = max_seqlen_q, max_seqlen_k
     return _attend((q, k, v), longest, options, deterministic, return_attn_probs)
 
@@ -159,7 +159,7 @@ def flash_attn_varlen_qkvpacked_func(
     q, k, v = unstack("qkv", qkv, 3)
     options = _options(dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes)
     with Spelling({"cu_seqlens_q": "cu_seqlens"}):
-        options |= varlen(cu_seqlens, cu_seqlens, None)
+        options |= varlen(cu_seqlens, cu_seqlens, max_seqlen_q=max_seqlen)
         longest = max_seqlen, max_seqlen
         return _attend((q, k, v), longest, options, deterministic, return_attn_probs)
 
@@ -212,7 +212,7 @@ def _flash_attn_varlen_forward(
     refuse(leftpad_k=leftpad_k)
     window_size = window_size_left, window_size_right
     options = _options(dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes)
-    options |= varlen(cu_seqlens_q, cu_seqlens_k, block_table) | splitting(num_splits)
+    options |= varlen(cu_seqlens_q, cu_seqlens_k, block_table, max_seqlen_q) | splitting(num_splits)
     if seqused_k is not None:
         options["seqused_k"] = seqused_k
     return _forward((q, k, v), (max_seqlen_q, max_seqlen_k), options, return_softmax)
@@ -273,7 +273,7 @@ def _flash_attn_varlen_backward(
     """As `_flash_attn_backward`."""
     window_size = window_size_left, window_size_right
     options = _options(dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes)
-    options |= varlen(cu_seqlens_q, cu_seqlens_k, None)
+    options |= varlen(cu_seqlens_q, cu_seqlens_k)
     options["deterministic"] = bool(deterministic)
     longest = max_seqlen_q, max_seqlen_k
     return _backward(dout, (q, k, v), out, softmax_lse, (dq, dk, dv), longest, options, rng_state)
