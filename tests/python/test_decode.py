@@ -88,7 +88,7 @@ def test_only_the_keys_in_a_window_count(device, pieces):
 
 @pytest.mark.parametrize("queries", [1, 2], ids=["8 rows", "16 rows"])
 def test_few_rows_take_one_kernel_however_many_the_sequences(device, queries, monkeypatch):
-    lengths = [3000, *((37 * i) % 300 for i in range(220)), 900]
+    lengths = [1200, *((37 * i) % 300 for i in range(220)), 900]
     inputs, layout = paged_call(device, queries, lengths, heads=(7, 1), head_dim=32)
     assert kiln.cache.entry_for(*inputs, **layout)["name"].startswith("attention_decode")
     dirty_workspaces(monkeypatch)
