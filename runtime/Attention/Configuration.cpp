@@ -90,6 +90,8 @@ Json Configuration::constants() const {
                  {"k_descale", hookFor(descaling[1])},
                  {"v_descale", hookFor(descaling[2])},
                  {"finish", isDelayed ? "Delayed" : hook("finish", "as_it_is")}};
+  if (hasFewKeys)
+    constants["FEW_KEYS"] = true;
   if (roundsQueries)
     constants.update({{"T", spell(kvDtype)}, {"Q_T", spell(dtype)}});
   for (const char *slot : {"query_layout", "key_layout"})

@@ -14,6 +14,9 @@ constexpr int kMaxHeadDim = 576;
 /// Wider heads leave no shared memory for tiles of a bias.
 constexpr int kWidestBesideBias = 128;
 
+/// Wider heads gain nothing from small tiles where keys are few, or where a mask leaves few.
+constexpr int kWidestOnFewKeys = 128, kWidestOnFewSeen = 64;
+
 /// Few widths, so that few kernels serve all head sizes.
 int tileWidth(int headSize);
 
@@ -63,7 +66,7 @@ struct Configuration {
   kiln_block_mask_kind blockMask;
   bool strided, foldsHeads, fewRows, isScalePositive, modsGather, hasStatistics, hasRemainder;
   bool hasRoughWeights;
-  bool sharesPrefixes, routesPrompts, turnsValues, tilesBias;
+  bool sharesPrefixes, routesPrompts, turnsValues, tilesBias, hasFewKeys;
   bool roundsQueries;     ///< Under `precision`, if k and v are fp8: the kernel rounds q itself.
   bool narrows;           ///< Under `precision`, if they are not.
   bool areResultsStrided; ///< Then these alone decide `strided` for the kernels that multiply.

@@ -56,7 +56,10 @@ std::vector<Module> onGpu(Module module) {
 } // namespace
 
 std::vector<Module> counterpartsOf(const Module &recorded, kiln_device_type device) {
-  return device == KILN_DEVICE_CPU ? onCpu(recorded) : onGpu(recorded);
+  std::vector all = device == KILN_DEVICE_CPU ? onCpu(recorded) : onGpu(recorded);
+  if (recorded.name == "attention_backward_all" && device != KILN_DEVICE_CPU)
+    all.push_back(GroupParts::module(recorded.constants));
+  return all;
 }
 
 } // namespace kiln::attention

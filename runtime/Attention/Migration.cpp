@@ -96,6 +96,32 @@ void addLowTiles(std::vector<Module> &all, const Module &forward) {
     all.push_back(forward.with({{"FEW_ROWS", true}, {"INVARIANT", true}}));
 }
 
+/// So do queries that see few keys.
+void addFewKeys(std::vector<Module> &all, const Module &module) {
+  const nlohmann::json &constants = module.constants;
+  const int width = std::max(constants.at("HEAD_DIM"), constants.at("VALUE_DIM"));
+  const nlohmann::json cached = constants.value("KV_T", constants.at("T"));
+  const bool isWhole = constants.value("splits", "Whole") == "Whole";
+  const bool mayBeShort = isWhole && constants.value("PAGE_SIZE", 0) == 0;
+  const bool mayBeNarrow = constants.at("visible").dump().find("WindowLeft") != std::string::npos &&
+                           (isWhole || !constants.value("FEW_ROWS", false));
+  if ((cached == "f16" || cached == "bf16") &&
+      ((mayBeShort && width <= kWidestOnFewKeys) || (mayBeNarrow && width <= kWidestOnFewSeen)))
+    all.push_back(module.with({{"FEW_KEYS", true}}));
+}
+
+/// More callers give max_seqlen_q, by which packed queries may be folded, or have few rows.
+void addHinted(std::vector<Module> &all, const Module &forward) {
+  const nlohmann::json &constants = forward.constants;
+  if (constants.at("query_layout") != "Packed" || constants.value("INVARIANT", false) ||
+      constants.value("qv", "None") != "None")
+    return;
+  if (walksWhole(forward))
+    all.push_back(forward.with({{"FOLD_HEADS", !constants.value("FOLD_HEADS", false)}}));
+  else
+    all.push_back(forward.with({{"FEW_ROWS", !constants.value("FEW_ROWS", false)}}));
+}
+
 /// A packed batch of nothing but prompts is neither split nor folded, though it is on pages.
 void addWholePrompts(std::vector<Module> &all, const Module &forward) {
   const nlohmann::json &constants = forward.constants;
@@ -168,9 +194,13 @@ std::vector<Module> successorsOf(Module recorded) {
   if (constants["q_descale"] == "PerWideBlock" && constants.value("PAGE_SIZE", 0) == 0)
     addCentring(all);
   addDigests(all);
-  for (const Module &module : std::vector(all))
-    if (module.name == "attention_forward")
-      addShortSteps(all, module);
+  const auto forEachForward = [&](auto add) {
+    for (const Module &module : std::vector(all))
+      if (module.name == "attention_forward")
+        add(all, module);
+  };
+  forEachForward(addHinted);
+  forEachForward(addShortSteps);
   for (const auto add : {addTiledBias, addMaskLists})
     for (const Module &module : std::vector(all))
       if (walksWhole(module) && !module.constants.value("FOLD_HEADS", false))
@@ -184,6 +214,9 @@ std::vector<Module> successorsOf(Module recorded) {
       addTurning(all, module);
     }
   for (const Module &module : std::vector(all))
+    if (module.name == "attention_forward" || walksWhole(module))
+      addFewKeys(all, module);
+  for (const Module &module : std::vector(all))
     if (module.name == "attention_forward" && module.constants["T"] == "e4m3" &&
         !module.constants.contains("shift"))
       all.push_back(module.with({{"EXACT_WEIGHTS", false}}));
@@ -191,6 +224,8 @@ std::vector<Module> successorsOf(Module recorded) {
              module.name == "attention_backward_keys")
       all.insert(all.end(),
                  {GradientKernels::totalsModule(module), GradientKernels::twinForHugeRows(module)});
+  if (recorded.name == "attention_backward_keys")
+    all.push_back(GroupParts::module(constants));
   return all;
 }
 

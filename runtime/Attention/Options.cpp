@@ -216,6 +216,7 @@ void Options::configure() {
               .hasRoughWeights = isInFp8() && without_lse && !has_statistics && dropout == 0,
               .turnsValues = turnsValues,
               .tilesBias = tilesBias,
+              .hasFewKeys = hasFewKeys,
               .roundsQueries = precision == kv_dtype,
               .narrows = narrows,
               .areResultsStrided = narrows && strided && !hasPlainResults,

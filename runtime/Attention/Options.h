@@ -14,6 +14,7 @@ struct Extras {
   int32_t decodeRows = 0;   ///< If not zero, attention_decode attends, in tiles of so many rows.
   bool turnsValues = false; ///< v is in fp8, and is transposed once before the kernel that attends.
   bool tilesBias = false;   ///< The bias is loaded in bulk.
+  bool hasFewKeys = false;  ///< A tile of queries takes only a few steps.
 };
 
 /// Checked, with defaults filled in and nothing borrowed.

@@ -10,9 +10,11 @@ namespace kiln::attention {
 namespace {
 
 constexpr int64_t kTileRows = 128;
-constexpr int64_t kFewRows = 64;
+constexpr int64_t kFewRows = 64, kFewKeys = 256;
 /// Fewer tiles take too little time to be worth a kernel of their own.
-constexpr int64_t kManyTiles = 1024;
+constexpr int64_t kManyTiles = 384;
+/// In backward, so many tiles of keys fill a GPU about four times.
+constexpr int64_t kManyKeyTiles = 512;
 /// A sequence with so many queries fills its tiles well, and makes enough of them.
 constexpr int64_t kManyQueries = 2 * kTileRows;
 /// A sequence whose queries of all heads are so many fills a GPU twice by itself.
@@ -31,6 +33,8 @@ constexpr int64_t kRowsWorthATurn = 4096;
 constexpr int64_t kKeysWorthATurn = 1024;
 /// Listing a mask's blocks takes about as long as attending under it with one head.
 constexpr double kReadsWorthAList = 4;
+
+bool isHalf(kiln_dtype dtype) { return dtype == KILN_DTYPE_F16 || dtype == KILN_DTYPE_BF16; }
 
 /// An axis with no stride counts as one.
 double distinctElementsOf(const kiln_tensor &tensor) {
@@ -81,7 +85,7 @@ public:
     // These read each key once for all of a group, whatever the number of queries.
     const bool decodes = values.splits != KILN_SPLITS_NONE || values.batch_invariant;
     values.fold_heads |= may(KILN_CHOICE_FOLD_HEADS) && group > 1 && (decodes || foldingPays());
-    values.few_rows |= may(KILN_CHOICE_FEW_ROWS) && (decodes || areManyAndShort()) &&
+    values.few_rows |= may(KILN_CHOICE_FEW_ROWS) && (decodes || areManyOn(kFewRows)) &&
                        mostQueries() <= kFewRows / (values.fold_heads ? std::max(group, 1L) : 1);
   }
 
@@ -127,7 +131,6 @@ public:
   }
 
   bool chooseTiledBias(const kiln_tensor *bias) const {
-    const auto isHalf = [](kiln_dtype of) { return of == KILN_DTYPE_F16 || of == KILN_DTYPE_BF16; };
     if (!may(KILN_CHOICE_TILE_BIAS) || !isHalf(values.bias_dtype) || !isHalf(values.dtype) ||
         values.precision || isFp8(k.dtype) || values.fold_heads || values.few_rows ||
         values.batch_invariant || values.has_qv || values.splits != KILN_SPLITS_NONE ||
@@ -135,6 +138,28 @@ public:
       return false;
     return !bias || (bias->rank > 0 && bias->rank <= KILN_MAX_RANK && widthOf(*bias) > 1 &&
                      !needsStrided(*bias));
+  }
+
+  bool chooseFewKeys() const {
+    const int width = std::max(values.head_dim, values.value_dim);
+    const bool isSplit = values.splits != KILN_SPLITS_NONE;
+    if (!may(KILN_CHOICE_FEW_KEYS) || !isHalf(k.dtype) || values.precision ||
+        width > kWidestOnFewKeys || values.batch_invariant || values.has_key_indices ||
+        values.has_qv || values.block_mask != KILN_BLOCK_MASK_NONE || (isSplit && values.few_rows))
+      return false;
+    // Under a mask, small tiles also waste less.
+    const bool countsSeen = width <= kWidestOnFewSeen;
+    const int64_t ahead = values.causal ? 0 : values.right;
+    if (countsSeen && values.left >= 0 && ahead >= 0 && values.left + ahead <= kFewKeys)
+      return areTilesMany();
+    return !isSplit && areManyOn(countsSeen && values.causal ? 2 * kFewKeys : kFewKeys);
+  }
+
+  bool chooseCutting() const {
+    const double rows = static_cast<double>(k.rank == 3 ? 1 : k.shape[0]) *
+                        static_cast<double>(tokensOf(k)) * static_cast<double>(headsOf(k));
+    return may(KILN_CHOICE_CUT_GROUPS) && group > 1 && !values.batch_invariant &&
+           rows < kManyKeyTiles * kTileRows;
   }
 
 private:
@@ -172,12 +197,16 @@ private:
            values.split_keys == 0 && !values.batch_invariant && !values.fold_heads;
   }
 
-  /// As the windows of a vision encoder are.
-  bool areManyAndShort() const {
+  bool areTilesMany() const {
+    const double heads = static_cast<double>(sequences) * static_cast<double>(headsOf(q));
+    return heads * std::ceil(static_cast<double>(queries) / kTileRows) >= kManyTiles;
+  }
+
+  /// Whether many tiles of queries each have so many keys at most, as in a vision encoder.
+  bool areManyOn(int64_t mostKeys) const {
     const int64_t keys = tokensOf(k) / (k.rank == 3 ? sequences : 1);
-    return keys <= kFewRows &&
-           sequences >= divideUp(kManyTiles, std::max<int64_t>(headsOf(q), 1)) &&
-           values.key_layout <= KILN_LAYOUT_PACKED && !isFp8(k.dtype) && !values.precision;
+    return keys <= mostKeys && areTilesMany() && values.key_layout <= KILN_LAYOUT_PACKED &&
+           !isFp8(k.dtype) && !values.precision;
   }
 
   bool isMaskReadOften() const {
@@ -230,7 +259,8 @@ Options plan(Values values, const Arguments &arguments, bool areResultsStrided) 
                           .hasPlainResults = !areResultsStrided,
                           .decodeRows = chooser.chooseDecodeRows(),
                           .turnsValues = chooser.chooseTurning(),
-                          .tilesBias = chooser.chooseTiledBias(arguments.bias)});
+                          .tilesBias = chooser.chooseTiledBias(arguments.bias),
+                          .hasFewKeys = chooser.chooseFewKeys()});
 }
 
 } // namespace
@@ -252,7 +282,8 @@ BackwardOptions planBackward(const kiln_plan_options &given, kiln_backward_optio
       given.strided ||
       needStrided({forward.out, forward.remainder, arguments.out_gradient, arguments.q_gradient,
                    arguments.k_gradient, arguments.v_gradient});
-  const Options options = plan(values, StandIns(forward).arguments, areResultsStrided);
+  const StandIns standIns(forward);
+  const Options options = plan(values, standIns.arguments, areResultsStrided);
 
   for (const auto &[flag, place] : {std::pair(KILN_GRADIENT_Q, arguments.q_gradient),
                                     std::pair(KILN_GRADIENT_K, arguments.k_gradient),
@@ -264,10 +295,10 @@ BackwardOptions planBackward(const kiln_plan_options &given, kiln_backward_optio
     backward.out_gradient_dtype = arguments.out_gradient->dtype;
   if (arguments.out_gradient_descale && backward.out_gradient_block == 0)
     backward.out_gradient_block = options.precision ? KILN_NARROW_BLOCK : options.qBlock;
-  // It saves two dots in seven. On GPUs, the traffic of its sums has not been weighed against that.
+  // It saves two dots in seven. On an H100 it is slower all the same: docs/performance.md.
   const bool prefersOnePass =
       options.device.type == KILN_DEVICE_CPU && (values.forbidden & KILN_CHOICE_ONE_PASS) == 0;
-  return {options, backward, prefersOnePass};
+  return {options, backward, prefersOnePass, Chooser(values, standIns.arguments).chooseCutting()};
 }
 
 } // namespace kiln::attention

@@ -15,6 +15,7 @@ struct BackwardOptions {
   Options forward;
   kiln_backward_options backward; ///< Its `forward` is not used.
   bool prefersOnePass = false;
+  bool cutsGroups = false;
 };
 
 BackwardOptions planBackward(const kiln_plan_options &given, kiln_backward_options backward,

@@ -91,6 +91,11 @@ void forEachExample(const Layer &layer, const Engine &engine, const ExampleTaker
   // These choices go by the strides of tensors that the examples lack.
   varying |= options.mask_kind == KILN_MASK_BOOL ? KILN_CHOICE_BLOCK_MASK : 0;
   varying |= options.bias_dtype != kiln_dtype{} ? KILN_CHOICE_TILE_BIAS : 0;
+  // And this one by a window's width. The narrowest stands for all that it suits.
+  if (layer.options.left >= 0) {
+    window.left = 0, window.right = std::min<int64_t>(window.right, 1);
+    varying |= KILN_CHOICE_FEW_KEYS;
+  }
   for (const Lengths &lengths : lengthsWithin(engine)) {
     const Tensors tensors(layer, lengths);
     if (layer.options.max_seqlen_q == 0)

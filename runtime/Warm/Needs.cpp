@@ -41,7 +41,7 @@ Engine completed(Engine engine) {
   expectWithin("query_layouts", engine.query_layouts, 0, kPlainLayouts);
   expectWithin("key_layouts", engine.key_layouts, 0, kPlainLayouts | kPagedLayouts);
   expectWithin("rotaries", engine.rotaries, 0, 2 * KILN_FLAG(KILN_ROTARY_INTERLEAVED) - 1);
-  expectWithin("sometimes_forbidden", engine.sometimes_forbidden, 0, 2 * KILN_CHOICE_ONE_PASS - 1);
+  expectWithin("sometimes_forbidden", engine.sometimes_forbidden, 0, 2 * KILN_CHOICE_FEW_KEYS - 1);
   engine.query_layouts = orElse(engine.query_layouts, kPlainLayouts);
   engine.key_layouts = orElse(engine.key_layouts, KILN_FLAG(KILN_LAYOUT_PACKED) | kPagedLayouts);
   engine.rotaries &= ~KILN_FLAG(KILN_ROTARY_NONE);

@@ -7,7 +7,7 @@ import torch
 
 import kiln
 from oracle import assert_accurate
-from support import check_attention, constants_of, draw, guarded_attention
+from support import check_attention, constants_of, draw, draw_packed, guarded_attention, in_pages
 
 every_head_sharing = pytest.mark.parametrize(
     "heads", [(2, 2), (4, 2), (3, 1)], ids=["mha", "gqa", "mqa"]
@@ -175,9 +175,34 @@ def test_repeated_calls_give_the_same_bits(device, head_dim, causal):
 
 
 def test_many_short_sequences_get_low_tiles(device):
-    inputs = draw(device, 49, 49, batch=256, heads=(4, 4), head_dim=32)
+    inputs = draw(device, 49, 49, batch=96, heads=(4, 4), head_dim=32)
     assert constants_of(*inputs)["FEW_ROWS"]
     check_attention(*inputs)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("page_size", [1, 16])
+def test_a_narrow_window_gets_small_tiles(dtype, page_size):
+    q, *dense = draw("cuda", 700, 900, dtype=dtype, heads=(64, 8))
+    caches, layout = in_pages(dense, [900, 750], page_size)
+    options = layout | {"causal": True, "window": (127, 0), "sinks": torch.randn(64, device="cuda")}
+    for split in False, True:
+        assert constants_of(q, *caches, **options, split=split)["FEW_KEYS"]
+        check_attention(q, *caches, **options, split=split)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("head_dim", [32, 64, 80, 128])
+@pytest.mark.parametrize("longest", [49, 200])
+@pytest.mark.parametrize("heads", [(8, 8), (8, 2)])
+def test_few_keys_get_small_tiles(dtype, causal, head_dim, longest, heads):
+    sizes = {"dtype": dtype, "heads": heads, "head_dim": head_dim}
+    lengths = torch.randint(longest, (90,)).tolist()
+    packed, layout = draw_packed("cuda", lengths, lengths, **sizes)
+    dense = draw("cuda", longest, longest, batch=90, **sizes)
+    for inputs, options in (dense, {}), (packed, layout | {"max_seqlen_q": longest}):
+        assert constants_of(*inputs, causal=causal, **options)["FEW_KEYS"]
+        check_attention(*inputs, causal=causal, **options)
 
 
 @pytest.mark.parametrize("kind", [torch.float16, torch.bfloat16, torch.float64])

@@ -1,6 +1,7 @@
 """Gradients against float64, where they most often go wrong."""
 
 import math
+from functools import partial
 
 import pytest
 import torch
@@ -36,6 +37,32 @@ def test_many_tiles_for_each_multiprocessor(dtype, head_dim, causal):
 def test_odd_sizes(device, head_dim, value_dim):
     q, k, v = draw(device, 70, 150, batch=1, heads=(14, 2), head_dim=head_dim)
     check_gradients(q, k, v[..., :value_dim], causal=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("head_dim", [32, 64, 80])
+@pytest.mark.parametrize("options", [{}, {"causal": True}, {"window": (20, 9)}], ids=str)
+def test_many_short_sequences(head_dim, options):
+    sizes = {"heads": (8, 4), "head_dim": head_dim}
+    check_gradients(*draw("cuda", 70, 90, batch=50, **sizes), **options)
+    lengths = torch.randint(150, (50,)).tolist()
+    inputs, layout = draw_packed("cuda", lengths, lengths, **sizes)
+    check_gradients(*inputs, **layout, **options)
+
+
+@pytest.mark.parametrize(
+    "head_dim", [64, *(pytest.param(d, marks=pytest.mark.gpu) for d in (9, 192))]
+)
+def test_on_few_keys_each_head_of_a_group_has_a_ticket(device, head_dim, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    q, k, v = draw(device, 900, 40, batch=1, heads=(2, 1), head_dim=head_dim)
+    out_gradient, options = torch.randn_like(q), {"window": (None, 5), "top_left": True}
+    together = check_gradients(q, k, v, out_gradient, **options)
+    repeated = (x.repeat(1, 1, 2, 1) for x in (k, v))
+    *_, apart = differentiate(q, *repeated, out_gradient, **options)
+    for name in "kv":
+        assert_same_bits(together[name], apart[name].sum(2, keepdim=True))
 
 
 @pytest.mark.parametrize(("batch", "queries", "keys"), [(0, 5, 5), (2, 0, 5), (2, 200, 0)])

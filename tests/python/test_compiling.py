@@ -165,6 +165,13 @@ def test_nor_do_those_for_serving(kind):
 
 
 @pytest.mark.nvrtc
+@pytest.mark.parametrize("layout", ["Dense", "Packed"])
+@pytest.mark.parametrize("kernel", ["forward", "backward_queries", "backward_keys"])
+def test_nor_do_those_for_few_keys(kernel, layout):
+    assert_assembles_cleanly(kernel, **variant(64, layout, visible=["causal"], FEW_KEYS=True))
+
+
+@pytest.mark.nvrtc
 def test_the_command_finds_pytorchs_nvrtc():
     assert "/nvidia/" in run_python("-m", "kiln", "info", KILN_NVRTC="")
 

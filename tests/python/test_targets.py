@@ -31,6 +31,7 @@ WITH_DOTS = {
 OTHERS = {
     "rows": ("attention_backward_rows", {"VALUE_DIM": 128}),
     "totals": ("attention_backward_totals", {"HEAD_DIM": 128}),
+    "groups": ("attention_backward_groups", {}),
     "sinks": ("attention_backward_sinks", {}),
     "split": ("attention_split", {}),
     "step": ("attention_step", PAGED),

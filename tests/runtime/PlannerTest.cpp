@@ -86,7 +86,8 @@ public:
           std::pair(KILN_CHOICE_WITHOUT_LSE, planned.compiled.hasRoughWeights),
           std::pair(KILN_CHOICE_SHARE_PREFIXES, planned.compiled.sharesPrefixes),
           std::pair(KILN_CHOICE_TURN_VALUES, planned.compiled.turnsValues),
-          std::pair(KILN_CHOICE_TILE_BIAS, planned.compiled.tilesBias)})
+          std::pair(KILN_CHOICE_TILE_BIAS, planned.compiled.tilesBias),
+          std::pair(KILN_CHOICE_FEW_KEYS, planned.compiled.hasFewKeys)})
       flags |= isChosen ? flag : 0;
     return flags;
   }
@@ -100,6 +101,7 @@ private:
 
 constexpr uint32_t kFolds = KILN_CHOICE_FOLD_HEADS, kSplits = KILN_CHOICE_SPLITS;
 constexpr uint32_t kFew = KILN_CHOICE_FEW_ROWS, kDecodes = kFolds | kSplits | kFew;
+constexpr uint32_t kFewKeys = KILN_CHOICE_FEW_KEYS;
 
 void gathers(Call &call) { call.options.mask_mod = "", call.options.mask_gathers = true; }
 void isInvariant(Call &call) { call.options.batch_invariant = true; }
@@ -108,6 +110,11 @@ void lacksLse(Call &call) { call.arguments.lse = nullptr; }
 
 void hasWideTable(Call &call) {
   call.arguments.block_table = call.tensor({64, 512}, KILN_DTYPE_I32);
+}
+template <int kLeft>
+void hasWindow(Call &call) {
+  static constexpr kiln_window kWindow{kLeft, 0};
+  call.options.window = &kWindow;
 }
 void hasChunks(Call &call) { call.options.chunk = 1024; }
 
@@ -135,7 +142,13 @@ std::vector<Case> cases() {
       {"a query past two", Call(257, 9, 8, 2), 0},
       {"one packed sequence", Call(300, 9, 4, 2).packed(1), 0},
       {"many short ones", Call(300, 9, 4, 2).packed(30), kFolds},
-      {"very many, with few keys", Call(49000, 49, 4, 4).packed(1000, 49), kFew},
+      {"very many, with few keys", Call(49000, 49, 4, 4).packed(1000, 49), kFew | kFewKeys},
+      {"the same, but longer", Call(200000, 256, 4, 4).packed(1000, 256), kFewKeys},
+      {"many queries on few keys", Call(32768, 77, 4, 4), kFewKeys},
+      {"the same, with wide heads", Call(32768, 77, 4, 4, 256), 0},
+      {"a narrow window", Call(4096, 4096, 16, 4, 64).where(hasWindow<255>), kFewKeys},
+      {"the same, on few tiles", Call(4096, 4096, 4, 4, 64).where(hasWindow<255>), 0},
+      {"a wider one", Call(4096, 4096, 16, 4, 64).where(hasWindow<1023>), 0},
       {"a mean that fills a tile", Call(1280, 9, 8, 2).packed(10), 0},
       {"the same, if all are short", Call(1280, 9, 8, 2).packed(10, 200), kFolds},
       {"the same, if one is long", Call(1280, 9, 8, 2).packed(10, 1200), 0},
@@ -214,10 +227,25 @@ TEST(Planner, FewRowsDecodeInOneLaunch) {
 }
 
 TEST(Planner, SomeCallMissesEachChoiceThatIsSwitchedOff) {
-  for (uint32_t choice = 1; choice <= KILN_CHOICE_TILE_BIAS; choice *= 2)
-    EXPECT_TRUE(std::ranges::any_of(cases(), [&](const Case &each) {
+  constexpr uint32_t kOfBackward = KILN_CHOICE_ONE_PASS | KILN_CHOICE_CUT_GROUPS;
+  for (uint32_t choice = 1; choice <= KILN_CHOICE_FEW_KEYS; choice *= 2) {
+    const auto misses = [&](const Case &each) {
       return (each.expected & ~each.call.choices(choice) & choice) != 0;
-    })) << choice;
+    };
+    EXPECT_TRUE((choice & kOfBackward) != 0 || std::ranges::any_of(cases(), misses)) << choice;
+  }
+}
+
+TEST(Planner, BackwardCutsGroupsOnFewKeys) {
+  const auto cuts = [](Call call, uint32_t forbidden = 0) {
+    call.options.forbidden = forbidden;
+    return planBackward(call.options, {}, call.arguments, {}).cutsGroups;
+  };
+  EXPECT_TRUE(cuts(Call(2048, 2048, 8, 1)));
+  EXPECT_FALSE(cuts(Call(2048, 2048, 8, 1), KILN_CHOICE_CUT_GROUPS));
+  EXPECT_FALSE(cuts(Call(2048, 2048, 8, 1).where(isInvariant)));
+  EXPECT_FALSE(cuts(Call(2048, 2048, 8, 8)));
+  EXPECT_FALSE(cuts(Call(8192, 8192, 32, 8)));
 }
 
 /// `modulesOn` gives those of one call, for each kind of device.
@@ -256,7 +284,8 @@ TEST(Planner, BackwardOnOneDeviceWarmsAnother) {
         return GradientKernels::modules({.forward = planned.forward.compiled,
                                          .gradients = wanted,
                                          .incomingDtype = KILN_DTYPE_BF16,
-                                         .prefersOnePass = planned.prefersOnePass});
+                                         .prefersOnePass = planned.prefersOnePass,
+                                         .cutsGroups = planned.cutsGroups});
       });
 }
 

@@ -34,13 +34,13 @@ struct BackwardPlan::Layout {
 
 BackwardPlan::BackwardPlan(BackwardOptions given, Lookup lookup)
     : options(std::move(given.forward)), backward(given.backward),
-      kernels(kernelsFor<Kernels>(configure(given.prefersOnePass), lookup)) {
+      kernels(kernelsFor<Kernels>(configure(given.prefersOnePass, given.cutsGroups), lookup)) {
   if (backward.deterministic && kernels->gradients.learn())
     refuse("score_mod: the gradients of what it captures are summed in no fixed order, but the "
            "plan is deterministic");
 }
 
-BackwardConfiguration BackwardPlan::configure(bool prefersOnePass) {
+BackwardConfiguration BackwardPlan::configure(bool prefersOnePass, bool cutsGroups) {
   options.expectBackward();
   uint32_t &gradients = backward.gradients;
   if (gradients == 0)
@@ -72,7 +72,8 @@ BackwardConfiguration BackwardPlan::configure(bool prefersOnePass) {
       .narrowsAgain = forward.narrows && !options.has_narrowed,
       // They have no share if the gradients of each row's scores add up to zero.
       .hasCentres = forward.narrows && (forward.restoresShift || !backward.has_all_keys),
-      .prefersOnePass = prefersOnePass};
+      .prefersOnePass = prefersOnePass,
+      .cutsGroups = cutsGroups};
   if (configuration.quantizesIncoming())
     configuration.incomingDescaling = descalingOf(KILN_DTYPE_E4M3, KILN_NARROW_BLOCK);
   if (configuration.scatters() && backward.deterministic)

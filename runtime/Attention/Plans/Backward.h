@@ -16,7 +16,7 @@ public:
   const kiln_image *image(size_t index) const;
 
   size_t workspaceBytes(const Arguments &forward, const kiln_backward_arguments &arguments) const;
-  /// For the counters, the row terms and any sums of one pass.
+  /// For the counters, the row terms and any partial sums of the gradients.
   size_t workspaceBytes(int64_t slabs, int64_t queries, int64_t heads) const;
 
   /// `operands` starts with those that delayed scaling adds, if any.
@@ -27,7 +27,7 @@ private:
   struct Kernels;
   struct Layout;
 
-  BackwardConfiguration configure(bool prefersOnePass);
+  BackwardConfiguration configure(bool prefersOnePass, bool cutsGroups);
   /// Reads the inputs, and finds room for all that the kernels pass between them.
   Layout layOut(Operands &operands, const Arguments &forward,
                 const kiln_backward_arguments &arguments, Workspace &workspace) const;

@@ -144,6 +144,8 @@ auto GradientKernels::walks(const BackwardConfiguration &given)
     for (const Module &each :
          keysModules(keys, given.wants(KILN_GRADIENT_K), given.wants(KILN_GRADIENT_V)))
       addWithTwin(Walk::Keys, each);
+  if (given.cutsGroups && walks.back().second.name == keys.name)
+    walks.emplace_back(Walk::Parts, GroupParts::module(common));
   return walks;
 }
 
@@ -158,6 +160,10 @@ GradientKernels::GradientKernels(const BackwardConfiguration &configuration, Loa
     : digests(configuration.multipliedIncoming()) {
   for (const auto &[walk, module] : walks(configuration)) {
     Step step = loader.next();
+    if (walk == Walk::Parts) {
+      groupParts.emplace(std::move(step), walkers.back().block, configuration.forward.device());
+      continue;
+    }
     anyLearns |= step.learns();
     isOnePass |= module.name == "attention_backward_all";
     digests.note(module, step);
@@ -173,12 +179,22 @@ const kiln_image *GradientKernels::image(size_t index) const {
 void GradientKernels::provide(Operands &operands, const Options &options, const Shape &shape,
                               Workspace &workspace) const {
   digests.provide(operands, options, shape, workspace);
+  if (groupParts)
+    GroupParts::provide(operands, options, shape, workspace);
   if (!isOnePass)
     return;
-  const QuerySums found = carveSums(workspace, options, shape.querySlabs.extent,
-                                    shape.queries.extent, shape.heads.extent);
+  const QuerySums found(workspace, options, shape.querySlabs.extent, shape.queries.extent,
+                        shape.heads.extent);
   operands.pass("query_sums", found.sums);
   operands.pass("query_shares", found.shares);
+}
+
+void GradientKernels::carveSums(Workspace &workspace, const Options &options, int64_t batch,
+                                int64_t queries, int64_t heads) const {
+  if (groupParts)
+    workspace.carve(KILN_DTYPE_I8, {{"bytes", GroupParts::kMostBytes}});
+  if (isOnePass)
+    std::ignore = QuerySums(workspace, options, batch, queries, heads);
 }
 
 void GradientKernels::add(Launches &launches, Operands &operands, const Options &options,
@@ -187,6 +203,9 @@ void GradientKernels::add(Launches &launches, Operands &operands, const Options 
   if (isOnePass)
     launches.zero(operands["query_shares"]);
   const int64_t parts = divideUp(std::max(options.head_dim, options.value_dim), kWidestTotal);
+  operands.pass("group", shape.heads.extent / std::max<int64_t>(shape.kvHeads.extent, 1));
+  Operands parted(&operands);
+  const bool isCut = groupParts && groupParts->cut(operands, parted, options, shape);
   for (const auto &[walk, step, block] : walkers) {
     const Tensor &walked = walk == Walk::Keys    ? operands["k"]
                            : walk == Walk::Sinks ? operands["sinks.logits"]
@@ -194,8 +213,10 @@ void GradientKernels::add(Launches &launches, Operands &operands, const Options 
     if (walk == Walk::Queries || walk == Walk::Keys)
       checkTickets(walked, {walk == Walk::Keys ? options.key_layout : options.query_layout,
                             shape.batch.extent, block, 1, parts});
-    launches.add(step, operands, !walked.empty());
+    launches.add(step, parted, !walked.empty());
   }
+  if (isCut)
+    groupParts->addSum(launches, operands, parted);
 }
 
 } // namespace kiln::attention

@@ -3,12 +3,14 @@
 // The first two leave two terms for each query. From those, one gives the gradients of q and the
 // bias, one or two those of k and v, and one that of the sinks. Only those that are wanted run.
 // One pass may stand in for those of q, k and v: QuerySums.h.
+// Or one more may finish those of k and v: GroupParts.h.
 // Those for q, k and v each have a twin, which works in their place if an lse is huge.
 // In fp8, two more may come between, which write digests.
 // If a block mask is to be built, that comes before them all.
 #pragma once
 
 #include "runtime/Attention/Plans/Digests.h"
+#include "runtime/Attention/Plans/GroupParts.h"
 #include "runtime/Attention/Plans/QuerySums.h"
 #include "runtime/Attention/Run/Launches.h"
 #include "runtime/Attention/Run/Problem.h"
@@ -33,7 +35,7 @@ struct BackwardConfiguration {
   Descaling incomingDescaling;
   bool narrowsAgain; ///< Under `precision`, if forward's copies are not given.
   bool hasCentres;   ///< Those that were taken from the keys have a share in the gradient of q.
-  bool prefersOnePass;
+  bool prefersOnePass, cutsGroups;
 };
 
 class GradientKernels {
@@ -60,18 +62,16 @@ public:
   /// Finds room for what they pass to one another, beside the row terms.
   void provide(Operands &operands, const Options &options, const Shape &shape,
                Workspace &workspace) const;
-  /// They are empty unless the kernels make one pass.
-  QuerySums carveSums(Workspace &workspace, const Options &options, int64_t batch, int64_t queries,
-                      int64_t heads) const {
-    return {workspace, options, isOnePass ? batch : 0, queries, heads};
-  }
+  /// The most room that their partial sums need, for a q of these extents.
+  void carveSums(Workspace &workspace, const Options &options, int64_t batch, int64_t queries,
+                 int64_t heads) const;
 
   void add(Launches &launches, Operands &operands, const Options &options,
            const Shape &shape) const;
 
 private:
   /// Which tensor a kernel's tickets are dealt over.
-  enum class Walk : uint8_t { Queries, Keys, Sinks, BlockMask };
+  enum class Walk : uint8_t { Queries, Keys, Sinks, BlockMask, Parts };
 
   struct Walker {
     Walk walk;
@@ -83,6 +83,7 @@ private:
 
   std::vector<Walker> walkers;
   Digests digests;
+  std::optional<GroupParts> groupParts;
   bool anyLearns = false, isOnePass = false;
 };
 

@@ -84,6 +84,9 @@ typedef enum kiln_choice {
   KILN_CHOICE_TURN_VALUES = 128, ///< A transposed copy of v, for long calls in fp8.
   KILN_CHOICE_TILE_BIAS = 256,   ///< Loading a bias in bulk. Its rows must then be aligned as q's.
   KILN_CHOICE_ONE_PASS = 512,    ///< Backward on the CPU sums q's gradient in the workspace.
+  /// Backward on few keys shares each group of heads between several tickets.
+  KILN_CHOICE_CUT_GROUPS = 1024,
+  KILN_CHOICE_FEW_KEYS = 2048, ///< Small tiles, for queries that each see few keys.
 } kiln_choice;
 
 /// The value of one field of a mod's record.
@@ -415,7 +418,7 @@ KILN_API kiln_status kiln_backward_plan_workspace_bytes_of(const kiln_backward_p
 /// For a q of these extents or less, on the CPU too, if the plan keeps no copies or lists of blocks
 /// there. For packed queries pass 1, T and H; for runs that give row_terms, zeros. It is about 8
 /// bytes for each query of each head. Under KILN_CHOICE_ONE_PASS, each element of q takes 4 more,
-/// and runs that give row_terms must pass q's extents too.
+/// and runs that give row_terms must pass q's extents too. KILN_CHOICE_CUT_GROUPS adds 64 MiB.
 KILN_API size_t kiln_backward_plan_workspace_bytes(const kiln_backward_plan *plan, int64_t batch,
                                                    int64_t queries, int64_t heads);
 KILN_API kiln_status kiln_backward_plan_run(const kiln_backward_plan *plan,
