@@ -107,8 +107,9 @@ def test_backward_by_hand_equals_autograd(device):
     torch.testing.assert_close(gradients.delta, delta)
 
 
-def test_keys_that_no_head_reads(device):
+@pytest.mark.parametrize("options", [{}, {"window": (3, 3)}, {"precision": "fp8"}], ids=str)
+def test_keys_that_no_head_reads(device, options):
     q, k, v = learning(device, heads=(0, 2))
     with poisoned_allocations():
-        gradients = torch.autograd.grad(kiln.attention(q, k, v).sum(), (k, v))
+        gradients = torch.autograd.grad(kiln.attention(q, k, v, **options).sum(), (k, v))
     assert not any(x.any() for x in gradients)

@@ -72,7 +72,7 @@ def test_flexs_own(device, size):
 
 
 def test_one_that_is_shared_by_all_heads_goes_with_other_options(device):
-    q, k, v = draw(device, 300, 300)
+    q, k, v = draw(device, 300, 300, heads=(4, 4))
     tensors, options = (q, k, v, torch.randn_like(q)), {"softcap": 5.0, "window": (100, None)}
     mask = create_block_mask(causal, None, None, 300, 300, device)
     expected = differentiate(*tensors, causal=True, **options)

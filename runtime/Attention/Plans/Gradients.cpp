@@ -203,8 +203,12 @@ void GradientKernels::add(Launches &launches, Operands &operands, const Options 
   if (isOnePass)
     launches.zero(operands["query_shares"]);
   const int64_t parts = divideUp(std::max(options.head_dim, options.value_dim), kWidestTotal);
-  operands.pass("group", shape.heads.extent / std::max<int64_t>(shape.kvHeads.extent, 1));
   Operands parted(&operands);
+  Tensor q = operands["q"];
+  if (q.shape[kHead] == 0) // The keys still get zeros, as they do from heads with no queries.
+    q.shape[kHead] = shape.kvHeads.extent, q.shape[kToken] = 0;
+  parted.pass("q", q);
+  parted.pass("group", q.shape[kHead] / std::max<int64_t>(shape.kvHeads.extent, 1));
   const bool isCut = groupParts && groupParts->cut(operands, parted, options, shape);
   for (const auto &[walk, step, block] : walkers) {
     const Tensor &walked = walk == Walk::Keys    ? operands["k"]
