@@ -189,6 +189,16 @@ def test_ring_attention_over_two_halves_of_the_keys(device):
     Oracle(q, k, v, causal=True).check_gradients({"q": dq.sum(0), "k": dk, "v": dv}, out, dout)
 
 
+@pytest.mark.parametrize("library", [flash_attn, aiter])
+@pytest.mark.parametrize(("longest", "hint"), [(7, 7), (-1, None), (7.0, None)])
+def test_the_longest_sequence_is_only_a_hint(device, library, longest, hint):
+    inputs, layout = draw_packed(device, [5, 7], [5, 7])
+    with mock.patch("kiln.attention", wraps=kiln.attention) as attention:
+        out = library.flash_attn_varlen_func(*inputs, *layout.values(), longest, 7)
+    assert attention.call_args.kwargs.get("max_seqlen_q") == hint
+    assert_same_bits(out, kiln.attention(*inputs, **layout, max_seqlen_q=hint))
+
+
 def test_varlen_backward_entry_takes_what_the_forward_entry_gives(device):
     """Its lse has +inf in it, and ALiBi's shift; its rng_state brings back the mask."""
     inputs, lengths, layout = packed_call(device)

@@ -85,7 +85,9 @@ def varlen(
     for name, offsets in ("cu_seqlens_q", cu_seqlens_q), ("cu_seqlens_k", cu_seqlens_k):
         if offsets is None:
             raise TypeError(f"{name} must be a torch.Tensor, not None")
-    queries: kiln.Options = {"cu_seqlens_q": cu_seqlens_q, "max_seqlen_q": max_seqlen_q}
+    queries: kiln.Options = {"cu_seqlens_q": cu_seqlens_q}
+    if isinstance(max_seqlen_q, int) and max_seqlen_q > 0:  # It is only a hint.
+        queries["max_seqlen_q"] = max_seqlen_q
     if block_table is None:
         return queries | {"cu_seqlens_k": cu_seqlens_k}
     lengths = lengths_between("cu_seqlens_k", cu_seqlens_k)
