@@ -80,6 +80,7 @@ static void lowerForHopper(OpPassManager &pm) {
   tidy(kernels);
   kernels.addPass(createReleaseSlots()); // Each role gives back what it has read.
   kernels.addPass(createSinkIndices());  // CSE would undo it.
+  kernels.addPass(createHideScalarLoads());
   kernels.addPass(hopper::createAllocateShared());
   kernels.addPass(createPlaceBarriers());
 

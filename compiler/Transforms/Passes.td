@@ -176,6 +176,14 @@ def PlaceBarriers : KernelPass<"place-barriers"> {
   let summary = "Order each write to shared memory against the reads before and after it";
 }
 
+def HideScalarLoads : KernelPass<"hide-scalar-loads"> {
+  let summary = "Load a loop's integers while its first dot runs, if that does not need them";
+  let description = [{
+    A loop that walks a list reads an index in each step. The loaders need it at once, but the
+    workers only for their masks. Before the dot, its address and its wait would delay every step.
+  }];
+}
+
 def SinkIndices : KernelPass<"sink-indices"> {
   let summary = "Make each tile of indices within the branches that use it";
   let description = [{
