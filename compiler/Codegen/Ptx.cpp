@@ -9,7 +9,16 @@ using llvm::StringRef;
 
 namespace kiln {
 
-BackEnd ptxBackEnd(const Target &target) {
+/// sm_90a had fp8 in wgmma from the start, but in mma.sync only since sm_89 has.
+static int versionFor(const Target &target, llvm::ArrayRef<Dot> dots) {
+  auto isFp8InWarp = [](StringRef name) { return name.starts_with("mma.sync.aligned.m16n8k32"); };
+  for (const Dot &dot : dots)
+    if (llvm::any_of(llvm::make_first_range(dot.instructions), isFp8InWarp))
+      return std::max(target.ptxVersion, Target::named("sm_89")->ptxVersion);
+  return target.ptxVersion;
+}
+
+BackEnd ptxBackEnd(const Target &target, llvm::ArrayRef<Dot> dots) {
   // LLVM has only these switches to keep a shared address in one register, and to keep its back
   // end from sinking instructions past a branch.
   for (StringRef option : {"nvptx-short-ptr", "disable-machine-sink"})
@@ -17,7 +26,7 @@ BackEnd ptxBackEnd(const Target &target) {
   // The passes have put each instruction where it hides best behind the tensor cores, and have
   // counted the registers, so LLVM may tidy up but not hoist, sink, speculate or unroll.
   return {llvm::Triple("nvptx64-nvidia-cuda"), target.name,
-          "+ptx" + std::to_string(target.ptxVersion),
+          "+ptx" + std::to_string(versionFor(target, dots)),
           "sroa,early-cse,instsimplify,simplifycfg<no-speculate-blocks>,adce"};
 }
 

@@ -7,7 +7,7 @@
 
 namespace kiln {
 
-BackEnd ptxBackEnd(const Target &target);
+BackEnd ptxBackEnd(const Target &target, llvm::ArrayRef<Dot> dots = {});
 
 /// Assembles the image's kernel.ptx with the NVRTC library at `nvrtcPath`, and makes kernel.cubin
 /// the loadable. If that fails the image gains a warning, and the driver is left to assemble.

@@ -193,7 +193,7 @@ private:
   LogicalResult emitForNvidia(const Target &target) {
     image.loadable = "kernel.ptx";
     image.files[image.loadable] =
-        runBackEnd(ptxBackEnd(target), llvm::CodeGenFileType::AssemblyFile);
+        runBackEnd(ptxBackEnd(target, image.dots), llvm::CodeGenFileType::AssemblyFile);
     if (options.nvrtcPath.empty() || isDone())
       return success();
     if (!assemblePtx(image, target, options.nvrtcPath))
