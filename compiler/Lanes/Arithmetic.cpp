@@ -16,6 +16,8 @@ Value applyToElement(Emitter &e, Operation *op, ValueRange operands) {
   if (isa<arith::SelectOp>(op))
     return e.b.createOrFold<arith::SelectOp>(operands[0], operands[1], operands[2]);
   Type type = heldAs(getElementTypeOrSelf(op->getResult(0)));
+  if (isa<arith::ExtFOp>(op) && type.isF32())
+    return widenInPair(e.b, operands[0]);
   return e.b.create(op->getLoc(), op->getName().getIdentifier(), operands, type, op->getAttrs())
       ->getResult(0);
 }
@@ -68,6 +70,16 @@ Registers widenFp8(Emitter &e, ValueRange bytes, Type fp8, Type wide) {
   for (Value &number : numbers)
     number = wide.isBF16() ? cutToBf16(e, number) : convert(e, number, wide);
   return numbers;
+}
+
+/// Neighbours that are rounded side by side and packed at once take a single instruction, and a
+/// single register. If they are widened again, LLVM would rather round each by itself.
+void packInPairs(Emitter &e, Registers &rounded, bool areWidened) {
+  for (size_t index = 0; index + 1 < rounded.size(); index += 2) {
+    Value pair = pack(e.b, rounded[index], rounded[index + 1]);
+    llvm::copy(unpack(e.b, areWidened ? e.machine.opaque(pair) : pair, rounded[index].getType()),
+               &rounded[index]);
+  }
 }
 
 /// Reduces in a few interleaved chains: one chain would wait on itself at every step.
@@ -123,12 +135,8 @@ void lowerElementwise(Emitter &e, Operation *op) {
     auto pick = [&](const Registers &operand) { return operand[index % operand.size()]; };
     elements.push_back(applyToElement(e, op, llvm::map_to_vector(operands, pick)));
   }
-  // Neighbours that are rounded side by side and packed at once take a single instruction.
   if (isa<arith::TruncFOp>(op))
-    for (size_t index = 0; index + 1 < elements.size(); index += 2)
-      llvm::copy(unpack(e.b, pack(e.b, elements[index], elements[index + 1]),
-                        getElementTypeOrSelf(result)),
-                 &elements[index]);
+    packInPairs(e, elements, llvm::any_of(op->getUsers(), llvm::IsaPred<arith::ExtFOp>));
   e.define(result, elements);
 }
 

@@ -104,12 +104,15 @@ void lower(Emitter &e, scf::WhileOp op) {
 
 void lower(Emitter &e, pipe::NextTicketOp op, function_ref<Int(Value, Int)> draw) {
   if (e.drawsFirstTicket)
-    return e.define(op, Value(draw(e.arguments.ticketCounter(e.launch), e.constant(0))));
+    return e.define(op, Value(draw(e.arguments.ticketCounter(e.launch), Int(e.b, 1, 1))));
   if (!op.getPrevious())
     return e.define(op, Value(e.machine.block()));
   Int drawn = e.integer(op.getPrevious());
-  if (e.launch.ticketCounterOffset >= 0)
-    drawn = draw(e.arguments.ticketCounter(e.launch), drawn);
+  if (e.launch.ticketCounterOffset >= 0) {
+    Value counter = e.arguments.ticketCounter(e.launch);
+    Int isGiven = !Int(e.b, LLVM::PtrToIntOp::create(e.b, e.b.getI64Type(), counter)).equals(0);
+    drawn = isGiven.select(draw(counter, isGiven), drawn);
+  }
   e.define(op, Value(e.machine.blocks() + drawn));
 }
 

@@ -101,8 +101,7 @@ void defineFlat(Emitter &e, mlir::ValueRange values, mlir::ValueRange flat);
 void lower(Emitter &e, mlir::scf::ForOp op);
 void lower(Emitter &e, mlir::scf::IfOp op);
 void lower(Emitter &e, mlir::scf::WhileOp op);
-/// `draw` takes a number from the kernel's counter. It may give the previous ticket if that is
-/// null.
+/// `draw` takes a number from the kernel's counter, if its second argument says that there is one.
 void lower(Emitter &e, pipe::NextTicketOp op,
            llvm::function_ref<Int(mlir::Value counter, Int previous)> draw);
 /// ptxas unrolls as if producers had as many registers as workers.

@@ -29,6 +29,8 @@ public:
   /// A `tile.round_to_byte` of four elements, into one word. Only a machine that has an instruction
   /// for it meets that op.
   virtual mlir::Value roundToBytes(mlir::ValueRange /*four*/) { llvm_unreachable("expanded"); }
+  /// The same word, but LLVM cannot look into how it was made.
+  virtual mlir::Value opaque(mlir::Value word) { return word; }
 
   /// Zero unless `active`.
   virtual mlir::Value load(mlir::Type type, Int address, Int active) = 0;

@@ -37,6 +37,14 @@ Registers unpack(ImplicitLocOpBuilder &b, Value pair, Type element) {
           LLVM::ExtractElementOp::create(b, vector, Int(b, 1))};
 }
 
+Value widenInPair(ImplicitLocOpBuilder &b, Value number) {
+  Value low = sourcePair(number, 0), high = sourcePair(number, 1);
+  if (!number.getType().isBF16() || (!low && !high))
+    return arith::ExtFOp::create(b, b.getF32Type(), number);
+  Int bits = low ? Int(b, low).apply<arith::ShLIOp>(16) : Int(b, high) & -0x10000;
+  return arith::BitcastOp::create(b, b.getF32Type(), Value(bits));
+}
+
 Value packAll(ImplicitLocOpBuilder &b, ValueRange elements) {
   if (elements.size() == 1)
     return elements.front();

@@ -11,9 +11,8 @@
 
 namespace kiln {
 
-/// Whether the word at the start of the workspace is known to be zero when a kernel starts. It is
-/// needless for two tickets to each worker, since a block that has its multiprocessor to itself can
-/// as well take every n-th.
+/// Whether the word at the start of the workspace is known to be zero when a kernel starts. With no
+/// counter, each block takes every n-th ticket, which serves as well if they are few or short.
 enum class TicketCounter : uint8_t { Dirty, Zeroed, Needless };
 
 /// A kernel that a device has loaded. On a GPU its code stays for the life of the process, since a

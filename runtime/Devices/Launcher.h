@@ -27,7 +27,6 @@ public:
   const std::string &name() const { return kernel.name; }
   std::span<const kiln_parameter> parameters() const { return publicParameters; }
   size_t workspaceBytes() const { return function->workspaceBytes(); }
-  /// If not, its ticket counter is never needless.
   bool isAloneOnWorker() const { return !kernel.sharesMultiprocessor; }
 
   /// Checks each argument against its parameter, and that none that is written overlaps one that is

@@ -66,8 +66,8 @@ Site assemblySite(llvm::CallInst &call, const llvm::InlineAsm &assembly) {
   if (site.spelling.empty())
     site.spelling = fmt::format("pin {}", resultCount(call));
   else if (site.spelling.find("cp.async.c") != std::string::npos &&
-           call.getArgOperand(call.arg_size() - 1)->getType()->isIntegerTy(1))
-    site.spelling[site.spelling.rfind('$')] = '?';
+           call.getArgOperand(site.spelling.starts_with('@') ? 3 : 2)->getType()->isIntegerTy(1))
+    site.spelling[site.spelling.find(", $") + 2] = '?';
 
   const auto cellOf = [&](unsigned number) -> unsigned {
     if (!llvm::is_contained(mentioned, number))

@@ -29,8 +29,8 @@ static Int askFirstThread(Emitter &e, function_ref<Int()> find) {
 }
 
 static void lower(Emitter &e, NextTicketOp op) {
-  lanes::lower(e, op, [&](Value counter, Int) {
-    Int drawn = e.machine.increment(counter, isFirstThread(e));
+  lanes::lower(e, op, [&](Value counter, Int isGiven) {
+    Int drawn = e.machine.increment(counter, isGiven & isFirstThread(e));
     return askFirstThread(e, [&] { return drawn; });
   });
 }

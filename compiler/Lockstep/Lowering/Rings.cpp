@@ -69,6 +69,10 @@ void lower(Emitter &e, FillOp op) {
     slot = e.sharedAddress(ring.getOffsetAttr()) * 2 + bufferBytes(tile) - slot;
     LLVM::StoreOp::create(e.b, slot, e.registers(ring).front());
   }
+  // Beside a cache policy, ptxas 13.0 makes an illegal instruction of a shared address that it can
+  // split into a lane's part and a warp's. It cannot see that this adds nothing.
+  if (scheduled(op.getView(), kReadOnceAttr))
+    slot = slot | (e.lane & e.extentOf(op.getView(), 0).apply<arith::ShRSIOp>(31));
 
   bool isMatrix = tile.getRank() == 2;
   int bytes = isMatrix ? e.hardware.pieceBytes(bytesOf(tile)) : bytesOf(tile);

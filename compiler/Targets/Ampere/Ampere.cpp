@@ -32,14 +32,21 @@ public:
     }
   }
 
-  Registers startCopies(Value, ArrayRef<Piece> pieces, int bytes) override {
-    // Only whole chunks can bypass the L1 cache.
-    std::string text = llvm::formatv("@$0 cp.async.{}.shared.global [$1], [$2], {}, $3;",
-                                     bytes == kChunkBytes ? "cg" : "ca", bytes);
+  Registers startCopies(Value view, ArrayRef<Piece> pieces, int bytes) override {
+    Value policy = scheduled(view, kReadOnceAttr) ? evictFirst(b) : Value();
+    // Only whole chunks can bypass the L1 cache. Where rows do not fill their lines, the rest is a
+    // neighbour's, and memory is much faster if the L2 cache fetches both at once.
+    std::string text =
+        llvm::formatv("@$0 cp.async.{}.shared.global{}.L2::128B [$1], [$2], {}, $3{};",
+                      bytes == kChunkBytes ? "cg" : "ca", policy ? ".L2::cache_hint" : "", bytes,
+                      policy ? ", $4" : "");
     for (const Piece &piece : pieces) {
       // As a predicate, the last operand says whether to read nothing.
       Int last = Value(piece.valid).getType().isInteger(1) ? !piece.valid : piece.valid;
-      inlinePtx(b, text, {.reads = {piece.isOwn, piece.to, piece.from, last}});
+      Registers reads{piece.isOwn, piece.to, piece.from, last};
+      if (policy)
+        reads.push_back(policy);
+      inlinePtx(b, text, {.reads = reads});
     }
     return {};
   }

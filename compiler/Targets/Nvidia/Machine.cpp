@@ -132,6 +132,10 @@ Value PtxMachine::roundToBytes(ValueRange four) {
   return bytes;
 }
 
+Value PtxMachine::opaque(Value word) {
+  return inlinePtx(b, "", {.updates = word, .pure = true})[0];
+}
+
 Value pickBytes(ImplicitLocOpBuilder &b, ValueRange pair, Int which) {
   Type word = b.getI32Type();
   return inlinePtx(b, "prmt.b32 $0, $1, $2, $3;",
@@ -232,6 +236,12 @@ Registers loadMatrices(ImplicitLocOpBuilder &b, Int address, bool transposed) {
   std::string text = llvm::formatv("ldmatrix.sync.aligned.m8n8.x4{}.shared.b16 {}, [$4];",
                                    transposed ? ".trans" : "", operandList(0, words.size()));
   return inlinePtx(b, text, {.writes = words, .reads = Value(address)});
+}
+
+Value evictFirst(ImplicitLocOpBuilder &b) {
+  Type policy = b.getI64Type();
+  return inlinePtx(b, "createpolicy.fractional.L2::evict_first.b64 $0;",
+                   {.writes = policy, .pure = true})[0];
 }
 
 void awaitChunkLoads(ImplicitLocOpBuilder &b) { inlinePtx(b, "cp.async.wait_all;", {}); }

@@ -25,6 +25,8 @@ mlir::Value readLane(mlir::ImplicitLocOpBuilder &b, mlir::Value value, Int lane)
 mlir::Value pickBytes(mlir::ImplicitLocOpBuilder &b, mlir::ValueRange pair, Int which);
 /// Four matrices of 8 rows of 16 bytes, in shared memory. Each lane gives the address of one row.
 lanes::Registers loadMatrices(mlir::ImplicitLocOpBuilder &b, Int address, bool transposed);
+/// The cache policy under which the L2 cache drops a load's lines before any others.
+mlir::Value evictFirst(mlir::ImplicitLocOpBuilder &b);
 /// Waits for all of this thread's `cp.async`.
 void awaitChunkLoads(mlir::ImplicitLocOpBuilder &b);
 
@@ -57,6 +59,7 @@ public:
   lanes::Registers roundToFp8(mlir::Type fp8, mlir::Value low, mlir::Value high) override;
   lanes::Registers widenFp8(mlir::Type fp8, mlir::Value low, mlir::Value high) override;
   mlir::Value roundToBytes(mlir::ValueRange four) override;
+  mlir::Value opaque(mlir::Value word) override;
 
   mlir::Value load(mlir::Type type, Int address, Int active) override;
   void store(mlir::Value value, Int address, Int active) override;

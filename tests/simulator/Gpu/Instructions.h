@@ -17,7 +17,7 @@ struct Instruction {
   ///
   ///     llvm.nvvm.elect.sync            an intrinsic
   ///     @$ st.global.u32 [$], $;        inline assembly, with its operands' numbers left out
-  ///     cp.async... 16, ?;              the same, whose last operand is a predicate
+  ///     cp.async... 16, ?;              the same, where a predicate follows the size
   ///     load 4 bytes in addrspace(3)    a load, store or atomic of LLVM's own
   ///     pin 64                          an empty assembly statement with that many results
   explicit Instruction(std::string_view spelling);

@@ -14,12 +14,6 @@ Registers pin(ImplicitLocOpBuilder &b, ValueRange values, ValueRange held) {
 
 //===- Memory -------------------------------------------------------------------------------===//
 
-Value evictFirst(ImplicitLocOpBuilder &b) {
-  Type policy = b.getI64Type();
-  return inlinePtx(b, "createpolicy.fractional.L2::evict_first.b64 $0;",
-                   {.writes = policy, .pure = true})[0];
-}
-
 void startChunkLoad(ImplicitLocOpBuilder &b, Int shared, Int global, Int blank) {
   inlinePtx(b, "cp.async.cg.shared.global [$0], [$1], 16, $2;", {.reads = {shared, global, blank}});
 }

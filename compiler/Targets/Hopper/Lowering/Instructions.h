@@ -12,8 +12,6 @@ using namespace nvidia;
 /// them after it. `held` stays alive until then.
 Registers pin(mlir::ImplicitLocOpBuilder &b, mlir::ValueRange values, mlir::ValueRange held = {});
 
-/// The cache policy under which the L2 cache drops a load's lines before any others.
-mlir::Value evictFirst(mlir::ImplicitLocOpBuilder &b);
 /// Starts to copy 16 bytes to shared memory. If `blank`, it reads nothing and writes zeros.
 void startChunkLoad(mlir::ImplicitLocOpBuilder &b, Int shared, Int global, Int blank);
 /// Keeps the barrier's phase from ending until this thread's chunks have landed.

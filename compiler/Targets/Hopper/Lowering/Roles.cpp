@@ -104,10 +104,8 @@ void lowerRoles(Emitter &e, func::FuncOp kernel) {
 }
 
 void lower(Emitter &e, NextTicketOp op) {
-  lanes::lower(e, op, [&](Value counter, Int previous) {
-    Int isGiven = !Int(e.b, LLVM::PtrToIntOp::create(e.b, e.b.getI64Type(), counter)).equals(0);
-    Int next = e.machine.increment(counter, isGiven & freshLane(e.b).equals(0));
-    return e.machine.uniform(isGiven.select(next, previous));
+  lanes::lower(e, op, [&](Value counter, Int isGiven) {
+    return e.machine.uniform(e.machine.increment(counter, isGiven & freshLane(e.b).equals(0)));
   });
 }
 
