@@ -80,10 +80,21 @@ def test_a_long_sequence_is_split_and_its_short_neighbours_are_not(device, piece
 
 def test_only_the_keys_in_a_window_count(device, pieces):
     inputs, layout = paged_call(device, 1, [4000], heads=(4, 1), head_dim=36)
-    check_attention(*inputs, **layout, window=(200, 0))
+    check_attention(*inputs, **layout, chunk=256)
     assert pieces(1) == [1]
     check_attention(*inputs, **layout, window=(2000, 0))
     assert pieces(1)[0] > 1
+
+
+@pytest.mark.parametrize(("longest", "window"), [(300, None), (3000, (200, 0))])
+def test_few_keys_need_no_table_of_pieces(device, monkeypatch, longest, window):
+    queries, lengths = [1, 150, 0, 2], [longest, 150, 50, 200]
+    (_, k, v), layout = paged_call(device, 1, lengths)
+    q = normal(sum(queries) + 5, 4, 64, device=device)
+    layout |= {"cu_seqlens_q": offsets(queries, device, start=2), "window": window}
+    seen = dirty_workspaces(monkeypatch)
+    check_attention(q, k, v, **layout)
+    assert (seen[-1] == 0xFF).all()
 
 
 @pytest.mark.parametrize("queries", [1, 2], ids=["8 rows", "16 rows"])

@@ -83,8 +83,9 @@ TEST_F(CudaAttention, TheStatusWordsOutliveAReset) {
 TEST_F(CudaAttention, ASplitRunOnlyLaunchesOnItsStream) {
   options.splits = KILN_SPLITS_BALANCED;
   const Plan plan(options);
+  kiln_tensor keys = denseTensor(page(5), options.dtype, kGpu, {4, 4096, 1, 64});
   const auto run = [&] {
-    plan.run({.q = &tokens, .k = &tokens, .v = &tokens, .out = &out, .seqused_k = &lengths},
+    plan.run({.q = &tokens, .k = &keys, .v = &keys, .out = &out, .seqused_k = &lengths},
              {.stream = std::bit_cast<void *>(intptr_t{7}),
               .workspace = page(4),
               .workspace_bytes = plan.workspaceBytes(4, 4, 1)});
@@ -95,6 +96,11 @@ TEST_F(CudaAttention, ASplitRunOnlyLaunchesOnItsStream) {
   run();
   const auto launch = AllOf(StartsWith("launch"), testing::EndsWith("in stream 7 on 1"));
   EXPECT_THAT(recording().calls, ElementsAre(launch, launch, launch));
+
+  recording() = {};
+  keys.shape[1] = 1024; // Too few to be worth cutting.
+  run();
+  EXPECT_THAT(recording().calls, ElementsAre(launch));
 }
 
 TEST_F(CudaAttention, APlanKeepsTheContextThatItWasMadeIn) {

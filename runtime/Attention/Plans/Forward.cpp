@@ -144,6 +144,7 @@ ForwardPlan::Layout ForwardPlan::layOut(Operands &operands, const Arguments &arg
                  kernels->parts};
   if (options.has_key_indices)
     layout.deal.block = std::min(kernels->blockQ, group);
+  // A block that has its multiprocessor to itself gains nothing from drawing a second ticket.
   const bool isShort = checkTickets(operands["q"], layout.deal) <= 2 * kernels->workers &&
                        kernels->attend.launcher().isAloneOnWorker();
   layout.counts = kernels->attend.counts() && !kernels->splitter && !isShort;
@@ -267,7 +268,8 @@ void ForwardPlan::run(Operands &operands, const Arguments &arguments,
   if (shares)
     launches.add(kernels->prefixes->attend, operands, hasWork);
   if (pieces)
-    kernels->splitter->addAround(kernels->attend, launches, operands, options, deal, *pieces);
+    kernels->splitter->addAround(kernels->attend, launches, operands, options, shape, deal,
+                                 *pieces);
   else if (counts)
     launches.add(kernels->attend, operands, hasWork);
   else

@@ -8,6 +8,10 @@ namespace {
 constexpr int kLeastBalancedKeys = 256;
 constexpr int kLeastInvariantKeys = 1024;
 
+/// On a GPU, pieces cost two launches. For 16 bits at a width of 128, they first pay at so many
+/// keys.
+constexpr int64_t kBriefKeys = 1536, kBriefWidth = 128, kProductsInF32 = 6;
+
 // Invariant splits need room for the worst case, which these bound.
 constexpr int kMostInvariantPieces = 16;
 constexpr int kMostInvariantQueries = 8;
@@ -22,6 +26,12 @@ constexpr int64_t kMostPartialTokens = int64_t{1} << 24;
 constexpr int kTableRows = 4;
 /// A table has a column for each sequence, two for the margins of a packed q, and one of zeros.
 constexpr int kSpareColumns = 3;
+
+int64_t briefKeysOf(const Configuration &given) {
+  const int64_t cost = std::max<int64_t>(given.valueWidth, kBriefWidth) *
+                       (given.dtype == KILN_DTYPE_F32 ? kProductsInF32 : 1);
+  return given.deviceType == KILN_DEVICE_CPU ? 0 : kBriefKeys * kBriefWidth / cost;
+}
 
 } // namespace
 
@@ -47,7 +57,19 @@ Splitter::Splitter(const Configuration &configuration, const Step &attend, Loade
       workers(openDevice(configuration.device()).workers() * attend.residents()),
       blockQ(attend.constant("BLOCK_Q")), width(configuration.valueWidth),
       mergeHeads(merge.constant("ROWS")), mergeColumns(merge.constant("COLUMNS")),
-      mergeCrew(merge.constant("CREW")) {}
+      mergeCrew(merge.constant("CREW")), briefKeys(briefKeysOf(configuration)) {}
+
+int64_t Splitter::leastKeys(const Options &options) const {
+  const int usual = isInvariant ? kLeastInvariantKeys : kLeastBalancedKeys;
+  return options.split_keys > 0 ? options.split_keys : usual;
+}
+
+/// By one query. Invariant pieces go by all that a sequence's queries see.
+int64_t Splitter::mostKeysSeen(const Options &options, const Shape &shape) const {
+  const int64_t keys = shape.scoreKeys.extent, ahead = options.causal ? 0 : options.right;
+  const bool isBand = options.left >= 0 && ahead >= 0 && options.leadingKeys == 0 && !isInvariant;
+  return isBand ? std::min(keys, options.left + 1 + ahead) : keys;
+}
 
 int64_t Splitter::partialRows(int64_t batch, int64_t queries, int64_t heads) const {
   if (!isInvariant)
@@ -69,7 +91,8 @@ Splitter::Room Splitter::carve(Workspace &workspace, int64_t batch, int64_t quer
 }
 
 void Splitter::addAround(const Step &attend, Launches &launches, const Operands &problem,
-                         const Options &options, const Deal &deal, const Room &room) const {
+                         const Options &options, const Shape &shape, const Deal &deal,
+                         const Room &room) const {
   const Tensor &q = problem["q"];
   const int64_t heads = q.shape[kHead], tokens = room.total.shape[0] / std::max<int64_t>(heads, 1);
   if (tokens > kMostPartialTokens)
@@ -79,6 +102,13 @@ void Splitter::addAround(const Step &attend, Launches &launches, const Operands 
     checkTickets(
         q, {deal.layout, deal.batch, deal.block, deal.fold, deal.parts * kMostInvariantPieces});
 
+  const int64_t keys = mostKeysSeen(options, shape), least = leastKeys(options);
+  const bool mayChoose = !isInvariant && options.split_keys == 0;
+  const bool cuts = keys >= 2 * least && !(mayChoose && keys <= briefKeys);
+  // With no table, tickets are not balanced, and some have no work. That suits only brief calls.
+  const int64_t rounds = divideUp(checkTickets(q, deal), workers);
+  const bool hasTable = cuts || (attend.counts() && rounds * keys > briefKeys);
+
   Operands own(&problem);
   // The kernel that attends has these in a hook, and the other two as parameters.
   const auto share = [&](Name field, Name parameter, const Tensor &flat,
@@ -86,26 +116,27 @@ void Splitter::addAround(const Step &attend, Launches &launches, const Operands 
     own.pass(parameter, own.pass(field, reshaped(flat, shape)));
   };
   const int64_t columns = deal.batch + (deal.layout == KILN_LAYOUT_PACKED ? kSpareColumns : 1);
-  share("splits.table", "table", room.table, {kTableRows, columns});
+  share("splits.table", "table", room.table, {kTableRows, hasTable ? columns : 0});
   share("splits.partial", "partial", room.partial, {1, tokens, heads, width});
   share("splits.highest", "partial_highest", room.highest, {1, heads, tokens});
   share("splits.total", "partial_total", room.total, {1, heads, tokens});
   own.pass("counter", room.counter);
-  own.pass("room", tokens);
+  own.pass("room", cuts ? tokens : 0);
   own.pass("fold", deal.fold);
   own.pass("heads", heads / deal.fold * deal.parts);
   own.pass("block", deal.block);
   own.pass("merge_runs", divideUp(heads, mergeHeads) * divideUp(width, mergeColumns));
   own.pass("merge_crew", mergeCrew);
   own.pass("rule.workers", workers);
-  const int least = isInvariant ? kLeastInvariantKeys : kLeastBalancedKeys;
-  own.pass("rule.least", int64_t{options.split_keys > 0 ? options.split_keys : least});
+  own.pass("rule.least", least);
   own.pass("rule.most_pieces", int64_t{kMostInvariantPieces});
   own.pass("rule.most_queries", int64_t{kMostInvariantQueries});
 
-  launches.add(split, own, !q.empty());
-  launches.addWithCounter(attend, own, !q.empty(), room.counter.data);
-  launches.add(merge, own, !q.empty());
+  if (hasTable)
+    launches.add(split, own, !q.empty());
+  launches.addWithCounter(attend, own, !q.empty(), hasTable ? room.counter.data : nullptr);
+  if (cuts)
+    launches.add(merge, own, !q.empty());
 }
 
 } // namespace kiln::attention
