@@ -166,9 +166,9 @@ def wait_and_check(device):
 
 
 @contextlib.contextmanager
-def reported(name, device, unit="sequence"):
+def reported(name, device, unit="sequence", number="1"):
     """The CPU reports from the call itself, and a GPU when asked. Either does so once."""
-    report = pytest.raises(ValueError, match=rf"\b{name}\b.*\b{unit} 1\b")
+    report = pytest.raises(ValueError, match=rf"\b{name}\b.*\b{unit} {number}\b")
     with contextlib.nullcontext() if is_gpu(device) else report:
         yield
     if is_gpu(device):

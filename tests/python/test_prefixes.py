@@ -123,7 +123,28 @@ def test_a_step_serves_every_layer_and_spares_the_shared_pages_of_the_rest(devic
 
     # Only the first of a group is asked where its prefix lies.
     forest.options["block_table"][3, :40] = 0
-    assert_same_bits(kiln.attention(*inputs, **forest.options, step=step), expected)
+    out = torch.empty_like(expected)
+    with reported("step", device, number="[35]"):
+        kiln.attention(*inputs, **forest.options, step=step, out=out)
+    assert_same_bits(out, expected)
+
+
+@pytest.mark.parametrize("change", ["pages", "length", "queries"])
+def test_a_step_that_is_out_of_date_is_reported(device, change):
+    forest = Forest(device, [([("a", 20)], 9)] * 2)
+    step = kiln.plan_step(*forest.inputs, **forest.options)
+    table, lengths = forest.options["block_table"], forest.options["seqused_k"]
+    lengths += 1  # Longer sequences on the same pages still share them.
+    check_attention(*forest.inputs, **forest.options, step=step)
+
+    if change == "pages":
+        table[1, 15] = table[1, 0]
+    elif change == "length":
+        lengths[1] = 256
+    else:
+        forest.options["cu_seqlens_q"][1] = 0
+    with reported("step", device, number="[01]" if change == "queries" else "1"):
+        kiln.attention(*forest.inputs, **forest.options, step=step)
 
 
 def test_a_step_for_other_heads_is_passed_over(device):

@@ -37,6 +37,8 @@ Suspects suspectsOf(const Configuration &given) {
     suspects[kKeyBlocks] = "block_mask: kv_num_blocks, kv_indices or their full_ twins";
     suspects[kQueryBlocks] = "block_mask: q_num_blocks, q_indices or their full_ twins";
   }
+  if (given.sharesPrefixes)
+    suspects[kStep] = "step";
   return suspects;
 }
 
@@ -54,6 +56,8 @@ Suspects suspectsOf(const Configuration &given) {
     refuse("{}: a page id of sequence {} is out of range", name, sequence);
   case kSlots:
     refuse("{}: the entry for token {} is out of range", name, sequence);
+  case kStep:
+    refuse("{}: sequence {} has changed since it was planned; plan the step again", name, sequence);
   case kDescales:
     refuse("{}: it does not cover the tokens of sequence {}", name, sequence);
   case kKeyBlocks:

@@ -11,7 +11,7 @@ namespace kiln::attention {
 
 /// Each is zero, or one more than the number of a bad sequence. problem.tile names
 /// them.
-using StatusWords = std::array<int32_t, 11>;
+using StatusWords = std::array<int32_t, 12>;
 
 /// For each word, the argument that it is about, or nothing.
 using Suspects = std::array<std::string_view, std::tuple_size_v<StatusWords>>;
@@ -27,7 +27,8 @@ enum StatusWord : uint8_t {
   kDescales,
   kKeyBlocks,
   kQueryBlocks,
-  kSlots
+  kSlots,
+  kStep
 };
 
 /// On the CPU each run has words of its own. A GPU writes to host memory that is never freed, so
