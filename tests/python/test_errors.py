@@ -123,6 +123,7 @@ def zeros(*shape, dtype=torch.int32):
         ("bias", {"bias": zeros(6, 9)}),
         ("mask", {"mask": zeros(6, 9, dtype=torch.float32)}),
         ("mask", {"mask": zeros(5, 9, dtype=torch.bool)}),
+        ("mask_bits: it has a byte for each key", {"mask_bits": zeros(9, dtype=torch.uint8)}),
         ("mask and mask_bits", {"mask": zeros(9), "mask_bits": zeros(2)}),
         ("mask_offsets", {"mask_offsets": zeros(3)}),
         ("seqused_k", {"seqused_k": zeros(2, dtype=torch.int16)}),

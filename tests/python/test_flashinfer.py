@@ -307,6 +307,9 @@ def test_refusals():
         "kv_layout must be": lambda: decoder(batch.workspace, "DHN"),
         "pos_encoding_mode is 'ROPE'": lambda: batch.paged(pos_encoding_mode="ROPE"),
         "custom_mask has 5 entries": lambda: batch.paged(custom_mask=torch.ones(5, dtype=bool)),
+        "custom_mask must be true where": lambda: flashinfer.single_prefill_with_kv_cache(
+            q, q, q, custom_mask=torch.zeros(len(q), len(q))
+        ),
     }.items():
         with pytest.raises((ValueError, RuntimeError), match=f"^{message}"):
             call()

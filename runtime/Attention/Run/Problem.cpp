@@ -182,6 +182,8 @@ private:
     const int64_t bytes = rows.shape[3], keys = shape.scoreKeys.extent;
     if (shape.scoreKeys.exact && bytes < divideUp(keys, 8))
       refuse("{}: rows of {} bytes are too short for {} keys", name, bytes, keys);
+    if (shape.scoreKeys.exact && bytes == keys && keys > 1)
+      refuse("{}: it has a byte for each key; pack eight into each, or pass it as mask", name);
     return rows;
   }
 

@@ -71,10 +71,16 @@ def check_pages(
             raise ValueError("block_tables: they differ from the plan's list of pages")
 
 
+def as_bools(mask: Tensor) -> Tensor:
+    if mask.is_floating_point():  # A mask to add to the scores would be read as its opposite.
+        raise ValueError(f"custom_mask must be true where a key is seen, and not {mask.dtype}")
+    return mask.bool()
+
+
 def pack_bits(bits: Tensor) -> Tensor:
     """The first goes in the lowest place."""
     places = torch.arange(8, dtype=torch.uint8, device=bits.device)
-    padded = pad(bits.bool().to(torch.uint8), (0, -len(bits) % 8))
+    padded = pad(as_bools(bits).to(torch.uint8), (0, -len(bits) % 8))
     return (padded.view(-1, 8) << places).sum(dim=1, dtype=torch.uint8)
 
 

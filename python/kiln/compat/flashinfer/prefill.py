@@ -20,6 +20,7 @@ from kiln.compat.flashinfer._call import (
 from kiln.compat.flashinfer._wrapper import (
     Plan,
     Wrapper,
+    as_bools,
     check_lengths,
     check_pages,
     dtypes_of,
@@ -64,7 +65,7 @@ def single_prefill_with_kv_cache(
         ends = torch.arange(2, dtype=torch.int32, device=q.device) * packed_custom_mask.numel()
         layout = {"mask_bits": packed_custom_mask.flatten(), "mask_offsets": ends}
     elif custom_mask is not None:
-        layout = {"mask": custom_mask.bool().reshape(len(q), len(k))}
+        layout = {"mask": as_bools(custom_mask).reshape(len(q), len(k))}
     variant = Variant(
         causal,
         pos_encoding_mode,
