@@ -38,8 +38,13 @@ std::vector<Module> onCpu(const Module &module) {
 
 std::vector<Module> onGpu(Module module) {
   nlohmann::json &constants = module.constants;
-  if (module.name == "attention_backward_all" || module.name == "attention_backward_sums")
+  if (module.name == "attention_backward_sums")
     return QuerySums::twoPasses(module);
+  if (module.name == "attention_backward_all") {
+    std::vector all = QuerySums::twoPasses(module);
+    all.push_back(GroupParts::module(constants));
+    return all;
+  }
   if (module.name != "attention_decode")
     return {module};
   constants.erase("BLOCK_Q");
@@ -56,10 +61,7 @@ std::vector<Module> onGpu(Module module) {
 } // namespace
 
 std::vector<Module> counterpartsOf(const Module &recorded, kiln_device_type device) {
-  std::vector all = device == KILN_DEVICE_CPU ? onCpu(recorded) : onGpu(recorded);
-  if (recorded.name == "attention_backward_all" && device != KILN_DEVICE_CPU)
-    all.push_back(GroupParts::module(recorded.constants));
-  return all;
+  return device == KILN_DEVICE_CPU ? onCpu(recorded) : onGpu(recorded);
 }
 
 } // namespace kiln::attention
