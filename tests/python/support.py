@@ -160,7 +160,7 @@ def is_gpu(device):
 
 
 def wait_and_check(device):
-    if device == "cuda":
+    if torch.device(device).type == "cuda":
         torch.cuda.synchronize()
     kiln.check("cuda:0" if is_gpu(device) else None)
 
