@@ -5,6 +5,7 @@
 #include "compiler/Lockstep/Passes.h"
 #include "compiler/Targets/CPU/Passes.h"
 #include "compiler/Targets/Hopper/Passes.h"
+#include "compiler/Transforms/Derivations.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
@@ -127,8 +128,28 @@ static void lowerForCpu(OpPassManager &pm) {
   pm.addPass(createConvertToLLVM());
 }
 
+/// Whether `op` may become a producer's work, or decide about that. Integers fill no ring.
+static bool concernsProducers(Operation *op) {
+  auto mayFillRing = [](tile::LoadOp load) {
+    return !getElementTypeOrSelf(load.getType()).isInteger();
+  };
+  return holds<scf::ForOp, tile::SkipUnlessOp, tile::SkipTicketUnlessOp, tile::AddInOrderOp>(op) ||
+         (op->getNumRegions() > 0 && holds<tile::DotOp>(op)) ||
+         llvm::any_of(collect<tile::LoadOp>(op), mayFillRing);
+}
+
+/// Only workers know what a tile reduces to. Without dots, that is not worth having roles for.
+static bool canHaveRoles(ModuleOp module) {
+  auto isKeptToWorkers = [&](tile::TotalOp total) {
+    return holds<tile::DotOp>(module) && total->getParentOfType<tile::TicketsOp>() &&
+           !reaches(total, concernsProducers);
+  };
+  return !holds<tile::ArriveOp>(module) &&
+         llvm::all_of(collect<tile::TotalOp>(module), isKeptToWorkers);
+}
+
 FailureOr<Architecture> architectureFor(ModuleOp module, const Target &target) {
-  bool hasRoles = !holds<tile::TotalOp, tile::ArriveOp>(module);
+  bool hasRoles = canHaveRoles(module);
   for (auto kernel : module.getOps<func::FuncOp>()) {
     if (tile::crewOf(kernel) == 1)
       continue;

@@ -33,4 +33,30 @@ std::optional<Derivation> derivationOf(ValueRange tiles) {
   return addSteps(tiles, derivation) ? std::optional(std::move(derivation)) : std::nullopt;
 }
 
+/// The scalars and indices that follow from a use.
+static SmallVector<Value> followersOf(OpOperand &use) {
+  Operation *user = use.getOwner();
+  if (tile::isTile(use.get()) && !isRepeatable(user))
+    return {};
+  if (!isa<scf::YieldOp>(user))
+    return user->getResults();
+  SmallVector<Value> carriers{user->getParentOp()->getResult(use.getOperandNumber())};
+  if (auto loop = dyn_cast<scf::ForOp>(user->getParentOp()))
+    carriers.push_back(loop.getRegionIterArg(use.getOperandNumber()));
+  return carriers;
+}
+
+bool reaches(Value scalar, function_ref<bool(Operation *)> isSought) {
+  SetVector<Value> reached;
+  reached.insert(scalar);
+  for (size_t index = 0; index < reached.size(); ++index) {
+    for (OpOperand &use : Value(reached[index]).getUses()) {
+      if (isSought(use.getOwner()))
+        return true;
+      reached.insert_range(followersOf(use));
+    }
+  }
+  return false;
+}
+
 } // namespace kiln

@@ -20,4 +20,7 @@ using Derivation = llvm::SetVector<mlir::Operation *>;
 /// The ops that make `tiles` from scalars, each after its inputs, if all of them are repeatable.
 std::optional<Derivation> derivationOf(mlir::ValueRange tiles);
 
+/// Whether an op that `isSought` uses `scalar`, or a scalar or such a tile that follows from it.
+bool reaches(mlir::Value scalar, llvm::function_ref<bool(mlir::Operation *)> isSought);
+
 } // namespace kiln

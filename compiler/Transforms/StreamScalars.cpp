@@ -14,32 +14,10 @@ namespace {
 /// Workers wait for each ring by itself, while their own loads would all be in flight together.
 constexpr size_t kMostRings = 2;
 
-/// The scalars and indices that follow from a use.
-SmallVector<Value> followersOf(OpOperand &use) {
-  Operation *user = use.getOwner();
-  if (tile::isTile(use.get()) && !isRepeatable(user))
-    return {};
-  if (!isa<scf::YieldOp>(user))
-    return user->getResults();
-  SmallVector<Value> carriers{user->getParentOp()->getResult(use.getOperandNumber())};
-  if (auto loop = dyn_cast<scf::ForOp>(user->getParentOp()))
-    carriers.push_back(loop.getRegionIterArg(use.getOperandNumber()));
-  return carriers;
-}
-
 /// Whether `scalar` may decide where or when something is loaded or poured. Other roles then need
 /// it.
 bool steersLoads(Value scalar) {
-  SetVector<Value> reached;
-  reached.insert(scalar);
-  for (size_t index = 0; index < reached.size(); ++index) {
-    for (OpOperand &use : Value(reached[index]).getUses()) {
-      if (holds<tile::LoadOp, FetchOp, tile::AddInOrderOp>(use.getOwner()))
-        return true;
-      reached.insert_range(followersOf(use));
-    }
-  }
-  return false;
+  return reaches(scalar, holds<tile::LoadOp, FetchOp, tile::AddInOrderOp>);
 }
 
 bool canStream(tile::LoadOp load) {

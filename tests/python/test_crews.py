@@ -50,3 +50,15 @@ def test_a_vector_reduces_to_a_scalar(device, dtype, size):
     out = x.new_empty(3)
     load("totals", T=dtype, SIZE=size)(x, out)
     assert out.tolist() == [x.sum(), x.max(), x.min() * (1 + (x > 50).sum())]
+
+
+@pytest.mark.parametrize(("repeats", "instruction"), [(False, "wgmma"), (True, "mma.sync")])
+def test_a_scalar_keeps_hoppers_dots_unless_it_decides_the_loads(device, repeats, instruction):
+    a, b = (small_integers(rows, 64, dtype=BF16, device=device) for rows in (640, 64))
+    out, kernel = a.new_empty(640, 64, dtype=torch.float32), load("scaled_product", REPEATS=repeats)
+    kernel(a, b, out)
+    product = (a.float() @ b.float()).view(5, -1)
+    largest = product.abs().amax(1, keepdim=True)
+    torch.testing.assert_close(out.view(5, -1), product * (1 + repeats * largest % 2) / largest)
+    first, *_ = kernel.compile("sm_90a")["dots"]
+    assert {name[: len(instruction)] for name in first["instructions"]} == {instruction}

@@ -123,7 +123,8 @@ void keepOwnWork(RoleOp role, const Values &lateValues) {
 }
 
 LogicalResult checkLate(Value value) {
-  if (isa_and_present<ShareOp, tile::ReduceOp, FoldOp, tile::WindowOp>(value.getDefiningOp()) ||
+  if (isa_and_present<ShareOp, tile::ReduceOp, tile::TotalOp, FoldOp, tile::WindowOp>(
+          value.getDefiningOp()) ||
       llvm::any_of(value.getUses(), isLeftOperand))
     return emitError(value.getLoc(), "late warpgroups each hold only some columns, so they cannot ")
            << "reduce, slice, transpose or multiply what follows from a dot of stage 1";
@@ -151,7 +152,8 @@ public:
     Work wanted = storesOf(early, late, /*late=*/true);
     wanted.findNeeds(isHanded);
     for (Value value : wanted.needs)
-      if ((late.contains(value) && failed(checkLate(value))) ||
+      if (((late.contains(value) || value.getDefiningOp<tile::TotalOp>()) &&
+           failed(checkLate(value))) ||
           (isHanded(value) && failed(checkHanded(value))))
         return failure();
 
