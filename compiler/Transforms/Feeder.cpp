@@ -60,7 +60,7 @@ static bool isBesideDots(tile::LoadOp load) {
 static bool isStreamedVector(tile::LoadOp load, RankedTensorType type) {
   constexpr int kLongest = 256;
   return type.getRank() == 1 && type.getElementType().isF32() &&
-         type.getNumElements() <= kLongest && load.getPicks().empty() && isBesideDots(load);
+         type.getNumElements() <= kLongest && isBesideDots(load);
 }
 
 void Feeder::prefetch(tile::LoadOp load) {
@@ -71,8 +71,9 @@ void Feeder::prefetch(tile::LoadOp load) {
   Operation *user = *load->user_begin();
   bool turns = load->hasOneUse() && isa<tile::TransposeOp>(user) && isBesideDots(load);
   Value wanted = (turns ? user : load)->getResult(0);
-  if (!isStreamedVector(load, type) &&
-      !(prefersRing(load, tile::typeOf(wanted)) && asFetchable(load)))
+  bool streams = isStreamedVector(load, type);
+  bool isPlain = streams && load.getPicks().empty(); // Any target can fetch that.
+  if (!isPlain && !((streams || prefersRing(load, tile::typeOf(wanted))) && asFetchable(load)))
     return;
   Value slot = places.lookup(load);
   if (!slot)

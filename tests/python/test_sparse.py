@@ -57,6 +57,18 @@ def test_blocks_with_sinks_and_one_list_for_all_heads(device):
     check(*draw(device, QUERIES, KEYS), ids, block=24, sinks=sinks)
 
 
+@pytest.mark.parametrize("gap", [None, 0, 63, 64, 2100])
+def test_a_long_list_with_one_gap_or_none(device, gap):
+    q, k, v = draw(device, 1, KEYS, batch=1, heads=(2, 1))
+    ids = torch.randint(KEYS, (1, 1, 1, 2150), device=device)
+    if gap is not None:
+        ids[..., gap] = -1
+    # A place with no key has a score of zero, which would outweigh these.
+    q, k = -q.abs(), k.abs()
+    found = kiln.attention(q, k, v, key_indices=ids)
+    Oracle(q, k, v, bias=as_bias(ids, 2)).check_out(found)
+
+
 def test_packed(device):
     inputs, layout = draw_packed(device, [3, 0, 2], [KEYS, 9, 150], spare=2)
     ids = lists(device, 7, 2, limit=150)
@@ -82,11 +94,12 @@ def test_pages(device, cached):
 
 
 @pytest.mark.parametrize("bad", [KEYS, -2, 2**40, -(2**40)])
-def test_an_index_out_of_range_is_reported_and_reads_nothing(device, bad):
-    inputs, ids = draw(device, QUERIES, KEYS), lists(device, 2, QUERIES, 2)
-    ids[1, 3, 0, 77] = -1
+@pytest.mark.parametrize("place", [77, 2100])
+def test_an_index_out_of_range_is_reported_and_reads_nothing(device, bad, place):
+    inputs, ids = draw(device, QUERIES, KEYS), lists(device, 2, QUERIES, 2, count=place + 13)
+    ids[1, 3, 0, place] = -1
     wanted = kiln.attention(*inputs, key_indices=ids)
-    ids[1, 3, 0, 77], out = bad, torch.empty_like(wanted)
+    ids[1, 3, 0, place], out = bad, torch.empty_like(wanted)
     with reported("key_indices", device):
         kiln.attention(*inputs, key_indices=ids, out=out)
     assert_same_bits(out, wanted)
