@@ -92,14 +92,16 @@ public:
   /// The height of attention_decode's tiles, or zero if that kernel does not suit.
   int32_t chooseDecodeRows() const {
     const int64_t chunk = kBulkAlignment / (isFp8(k.dtype) || isFp8(values.out_dtype) ? 1 : 2);
-    const int width = tileWidth(std::max(values.head_dim, values.value_dim));
+    const bool widens = isFp8(k.dtype) && isHalf(values.dtype) && !values.token_descales;
+    const Decoder::Form form{tileWidth(values.head_dim), tileWidth(values.value_dim), values.has_qv,
+                             widens};
     const bool isForCpu = values.device.type == KILN_DEVICE_CPU;
     if (values.splits != KILN_SPLITS_BALANCED || !values.few_rows || values.batch_invariant ||
-        (group > 1 && !values.fold_heads) || values.strided || values.has_qv || values.precision ||
+        (group > 1 && !values.fold_heads) || values.strided || values.precision ||
         (values.dtype == KILN_DTYPE_F32 && !isForCpu) || values.head_dim % chunk != 0 ||
         values.value_dim % chunk != 0)
       return 0;
-    for (const int rows : Decoder::heightsFor(width, isForCpu))
+    for (const int rows : Decoder::heightsFor(form, isForCpu))
       if (mostQueries() <= rows / std::max(group, 1L))
         return rows;
     return 0;

@@ -259,6 +259,24 @@ def test_mla_in_fp8(device, query_dtype):
     oracle.check_lse(lse)
 
 
+@pytest.mark.parametrize(("heads", "queries"), [(16, 1), (8, 1), (5, 3)])
+def test_mla_on_an_fp8_cache_with_few_rows(device, dtype, heads, queries):
+    lengths = [700, 0, 65]
+    q, latent, _ = draw(device, queries, 700, dtype=dtype, batch=3, heads=(heads, 1), head_dim=576)
+    if dtype == torch.bfloat16:  # Beyond float16, in which the dots are made.
+        q[..., :512] *= 2**20
+    latent, scale = latent.to(E4M3), 0.2 / q.abs().max().item()
+    (cache,), layout = in_pages([latent], lengths, 64)
+    parts = q[..., 512:], cache[..., 512:], cache[..., :512]
+    options = {"causal": True, "scale": scale, "sinks": torch.randn(heads, device=device)}
+    out, lse = guarded_attention(*parts, qv=q[..., :512], **options, **layout)
+
+    keys = latent.to(dtype)
+    oracle = Oracle(q, keys, keys[..., :512], seqused_k=layout["seqused_k"], **options)
+    oracle.check_out(out)
+    oracle.check_lse(lse)
+
+
 def test_rows_of_a_cache_are_picked_and_padded(device, mode):
     q, k, v = draw(device, 2, 600, batch=3)
     rows, pads, ends = [2, 0], [130, 0], [555, 40]

@@ -96,10 +96,13 @@ WIDEST = PLAIN | {"T": "bf16", "HEAD_DIM": 576, "VALUE_DIM": 512, "FEW_ROWS": Tr
 WIDEST_BACKWARD = PLAIN | {"T": "bf16", "HEAD_DIM": 576, "VALUE_DIM": 512}
 TILED_BIAS = PLAIN | {"T": "bf16", "HEAD_DIM": 128, "BIAS_T": "bf16", "score": ["TiledBias"]}
 FP8_CACHE = {"KV_T": "e4m3", "k_descale": "PerHead", "v_descale": "PerHead"}
+LATENT = PLAIN | {"T": "bf16", "HEAD_DIM": 64, "VALUE_DIM": 512, "qv": "ValueQueries"}
 WIDE = {
     "qv": ("attention_forward", WIDEST | {"KV_T": "bf16", "qv": "ValueQueries"}),
     "fp8 cache": ("attention_forward", WIDEST | FP8_CACHE),
     "fp8 cache and qv": ("attention_forward", WIDEST | FP8_CACHE | {"qv": "ValueQueries"}),
+    "decode": ("attention_decode", PLAIN | PAGED | FP8_CACHE | {"T": "bf16", "HEAD_DIM": 256}),
+    "decode and qv": ("attention_decode", LATENT | PAGED | FP8_CACHE | {"ROWS": 16}),
     "float32": ("attention_forward", WIDEST | {"T": "f32", "KV_T": "f32", "qv": "ValueQueries"}),
     "backward for queries": ("attention_backward_queries", WIDEST_BACKWARD),
     "backward for keys": ("attention_backward_keys", WIDEST_BACKWARD | {"VALUE_GRADIENT": False}),

@@ -15,6 +15,8 @@ constexpr int64_t kKeysToACpuShare = 256, kMostCpuTickets = 1024, kCpuPieceBytes
 /// Shares are left idle to save a merge, while that adds fewer steps than this to the others.
 constexpr int kMergeSteps = 12;
 
+bool hasQv(const nlohmann::json &constants) { return constants.value("qv", "None") != "None"; }
+
 int64_t ticketsAtATime(const Step &decode, kiln_device device) {
   const int64_t each = device.type == KILN_DEVICE_CPU ? kTicketsToAThread : decode.residents();
   return openDevice(device).workers() * each;
@@ -22,16 +24,21 @@ int64_t ticketsAtATime(const Step &decode, kiln_device device) {
 
 } // namespace
 
-std::span<const int> Decoder::heightsFor(int width, bool isForCpu) {
+std::span<const int> Decoder::heightsFor(Form form, bool isForCpu) {
   static constexpr std::array kHeights{1, 4, 8, 16};
-  if (width > 256)
+  const int width = std::max(form.headWidth, form.valueWidth);
+  // In MLA a warp wins only where attention_forward would widen the cache through shared memory.
+  if (form.hasQv ? !form.widens || form.headWidth != 64 || form.valueWidth != 512 : width > 256)
     return {};
-  return std::span(kHeights).first(width <= 128 ? 4 : 3).subspan(isForCpu ? 0 : 2);
+  return std::span(kHeights).first(form.hasQv || width <= 128 ? 4 : 3).subspan(isForCpu ? 0 : 2);
 }
 
 std::span<const int> Decoder::heightsFor(const nlohmann::json &constants, bool isForCpu) {
-  return heightsFor(std::max(constants.at("HEAD_DIM"), constants.at("VALUE_DIM")).get<int>(),
-                    isForCpu);
+  const bool widens = constants.value("k_descale", "") == "PerHead" &&
+                      (constants.at("T") == "f16" || constants.at("T") == "bf16");
+  return heightsFor(
+      Form{constants.at("HEAD_DIM"), constants.at("VALUE_DIM"), hasQv(constants), widens},
+      isForCpu);
 }
 
 std::vector<Module> Decoder::modules(const Module &forward, int rows, bool sharesPrefixes,
@@ -55,18 +62,20 @@ std::vector<Module> Decoder::standIns(const Module &forward, bool isForCpu) {
   std::vector<Module> all;
   if (constants.value("splits", "Whole") == "Whole" || !constants.value("FEW_ROWS", false) ||
       constants.value("INVARIANT", false) || constants.value("STRIDED", false) ||
-      constants.value("qv", "None") != "None" || (isF32 && !isForCpu))
+      (isF32 && !isForCpu))
     return all;
   for (const int rows : heightsFor(constants, isForCpu))
-    for (const bool shares : {false, !isF32 && constants.value("PAGE_SIZE", 0) > 0})
+    for (const bool shares :
+         {false, !isF32 && !hasQv(constants) && constants.value("PAGE_SIZE", 0) > 0})
       std::ranges::copy(modules(forward, rows, shares, isForCpu), std::back_inserter(all));
   return all;
 }
 
 Decoder::Decoder(const Step &decode, kiln_device device)
-    : atATime(ticketsAtATime(decode, device)), most(atATime), crew(decode.constant("CREW")),
+    : atATime(ticketsAtATime(decode, device)), most(atATime),
+      lanesToAHead(partsOf(decode) * decode.constant("ABREAST")), crew(decode.constant("CREW")),
       blockQ(decode.constant("BLOCK_Q")), blockK(decode.constant("BLOCK_K")),
-      fixedCost(decode.constant("FIXED_COST")), width(decode.constant("VALUE_DIM")) {
+      fixedCost(decode.constant("FIXED_COST")), width(decode.constant("BLOCK_V")) {
   if (device.type == KILN_DEVICE_CPU)
     most = std::max(most, std::min(kMostCpuTickets, kCpuPieceBytes / (2 * blockQ * width * 4)));
 }
@@ -80,7 +89,7 @@ Decoder::Room Decoder::carve(Workspace &workspace) const {
 
 void Decoder::pass(Operands &operands, const Options &options, const Shape &shape,
                    const Room &room) const {
-  const int64_t heads = std::max<int64_t>(shape.kvHeads.extent, 1);
+  const int64_t heads = std::max<int64_t>(shape.kvHeads.extent, 1), lanes = heads * lanesToAHead;
   const int64_t rows =
       shape.querySlabs.extent * shape.queries.extent * (shape.heads.extent / heads);
   const int64_t blocks = rows / blockQ + shape.batch.extent + 2;
@@ -90,10 +99,10 @@ void Decoder::pass(Operands &operands, const Options &options, const Shape &shap
 
   const int64_t keys = shape.batch.extent * shape.scoreKeys.extent;
   const int64_t tickets =
-      std::clamp(std::min(keys / kKeysToACpuShare, most) * heads, atATime, most);
-  const int64_t shares = std::max<int64_t>((tickets - tickets / kTicketsToAChecker) / heads, 1);
+      std::clamp(std::min(keys / kKeysToACpuShare, most) * lanes, atATime, most);
+  const int64_t shares = std::max<int64_t>((tickets - tickets / kTicketsToAChecker) / lanes, 1);
   operands.pass("most_shares", shares);
-  operands.pass("checkers", std::max<int64_t>(tickets - shares * heads, 1));
+  operands.pass("checkers", std::max<int64_t>(tickets - shares * lanes, 1));
   const int64_t batch = std::max<int64_t>(shape.batch.extent, 1);
   const int64_t evenShares = divideUp(batch, divideUp(batch, shares));
   operands.pass("even_shares", evenShares);
@@ -104,9 +113,9 @@ void Decoder::pass(Operands &operands, const Options &options, const Shape &shap
                 options.split_keys > 0 ? divideUp(options.split_keys, blockK) : crew);
 
   const int64_t cut = shares > 1 ? shares : 0; // One share needs no room, however many the heads.
-  operands.pass("arrivals", reshaped(room.arrivals, {cut, heads}));
-  operands.pass("averages", reshaped(room.averages, {heads, 2 * cut, blockQ, width}));
-  operands.pass("summaries", reshaped(room.summaries, {heads, 2 * cut, blockQ, 2}));
+  operands.pass("arrivals", reshaped(room.arrivals, {cut, lanes}));
+  operands.pass("averages", reshaped(room.averages, {lanes, 2 * cut, blockQ, width}));
+  operands.pass("summaries", reshaped(room.summaries, {lanes, 2 * cut, blockQ, 2}));
 }
 
 } // namespace kiln::attention

@@ -7,6 +7,11 @@
 
 namespace kiln::attention {
 
+/// Wide values are computed in several, by this kernel as by attention_forward.
+inline int64_t partsOf(const Step &attend) {
+  return divideUp(attend.constant("VALUE_DIM"), attend.constant("BLOCK_V"));
+}
+
 /// Immutable, so threads may share it.
 class Decoder {
 public:
@@ -15,9 +20,16 @@ public:
     Tensor arrivals, averages, summaries;
   };
 
-  /// The heights that a tile of this width may have, lowest first. On a GPU, one warp holds
-  /// all of it, and multiplies eight rows at a time. The CPU pays for each row.
-  static std::span<const int> heightsFor(int width, bool isForCpu);
+  /// A call's tiles, as far as they decide whether this kernel suits it.
+  struct Form {
+    int headWidth, valueWidth;
+    bool hasQv;
+    bool widens; ///< Whether k and v are in fp8, with descales by head, under a q of 16 bits.
+  };
+
+  /// The heights that a sequence's tile may have, lowest first. On a GPU, one warp holds all of its
+  /// columns, and multiplies eight rows at a time. The CPU pays for each row.
+  static std::span<const int> heightsFor(Form form, bool isForCpu);
   static std::span<const int> heightsFor(const nlohmann::json &constants, bool isForCpu);
   static int heightOnGpu(int rows) { return std::max(rows, 8); }
 
@@ -35,6 +47,7 @@ public:
 
 private:
   int64_t atATime, most; ///< Tickets. A GPU has no more than run at a time.
+  int64_t lanesToAHead;
   int64_t crew, blockQ, blockK, fixedCost, width;
 };
 

@@ -76,11 +76,6 @@ std::vector<Module> ForwardPlan::modules(const Configuration &given) {
   return modules;
 }
 
-/// Wide values are computed in several.
-static int64_t partsOf(const Step &attend) {
-  return divideUp(attend.constant("VALUE_DIM"), attend.constant("BLOCK_V"));
-}
-
 struct ForwardPlan::Kernels {
   explicit Kernels(const Configuration &given) : Kernels(given, {modules(given), given.device()}) {}
 
