@@ -9,8 +9,8 @@ namespace {
 
 /// Whether two passes give those gradients with this variant of the kernel for keys.
 bool isNeededFor(const Module &keys, uint32_t wanted) {
-  const std::vector needed = GradientKernels::keysModules(keys, (wanted & KILN_GRADIENT_K) != 0,
-                                                          (wanted & KILN_GRADIENT_V) != 0);
+  const std::vector needed = GradientKernels::keysModules(
+      keys, (wanted & KILN_GRADIENT_K) != 0, (wanted & KILN_GRADIENT_V) != 0, kCpuTarget);
   return std::ranges::count(needed, keys.constants, &Module::constants) > 0;
 }
 
@@ -36,12 +36,12 @@ std::vector<Module> onCpu(const Module &module) {
   return all;
 }
 
-std::vector<Module> onGpu(Module module) {
+std::vector<Module> onGpu(Module module, Target target) {
   nlohmann::json &constants = module.constants;
   if (module.name == "attention_backward_sums")
-    return QuerySums::twoPasses(module);
+    return QuerySums::twoPasses(module, target);
   if (module.name == "attention_backward_all") {
-    std::vector all = QuerySums::twoPasses(module);
+    std::vector all = QuerySums::twoPasses(module, target);
     all.push_back(GroupParts::module(constants));
     return all;
   }
@@ -58,10 +58,25 @@ std::vector<Module> onGpu(Module module) {
   return {module.with({{"FOLD_HEADS", true}}), module.with({{"FOLD_HEADS", false}}), split, merge};
 }
 
+/// The kernel for keys may be one of a pair on one target, and stand for both on another.
+std::vector<Module> regrouped(const Module &module, Target target) {
+  const nlohmann::json &constants = module.constants;
+  if (module.name != "attention_backward_keys" || GradientKernels::areJoint(constants, kCpuTarget))
+    return {module};
+  std::vector both = GradientKernels::keysModules(module, true, true, target);
+  if (constants.value("KEY_GRADIENT", true) && constants.value("VALUE_GRADIENT", true))
+    return both;
+  return both.size() == 1 ? std::vector{module, both.front()} : std::vector{module};
+}
+
 } // namespace
 
-std::vector<Module> counterpartsOf(const Module &recorded, kiln_device_type device) {
-  return device == KILN_DEVICE_CPU ? onCpu(recorded) : onGpu(recorded);
+std::vector<Module> counterpartsOf(const Module &recorded, Target target) {
+  std::vector<Module> all;
+  for (const Module &module : regrouped(recorded, target))
+    std::ranges::copy(target.deviceType == KILN_DEVICE_CPU ? onCpu(module) : onGpu(module, target),
+                      std::back_inserter(all));
+  return all;
 }
 
 } // namespace kiln::attention

@@ -67,10 +67,9 @@ void fillBundle(const std::vector<Module> &modules, std::string_view target,
 
 kiln_image addWithSuccessors(const Module &module, std::string_view target,
                              const std::filesystem::path &bundle) {
-  const kiln_device_type device = targetNamed(target, "target").deviceType;
   std::vector<kiln_image> added;
   for (const Module &successor : attention::successorsOf(module))
-    for (const Module &each : counterpartsOf(successor, device))
+    for (const Module &each : counterpartsOf(successor, targetNamed(target, "target")))
       added.push_back(attention::addModuleToBundle(each, target, bundle));
   return added.front();
 }

@@ -39,6 +39,13 @@ def test_odd_sizes(device, head_dim, value_dim):
     check_gradients(q, k, v[..., :value_dim], causal=True)
 
 
+@pytest.mark.parametrize(("head_dim", "value_dim"), [(192, 128), (256, 256)])
+@pytest.mark.parametrize("options", [{}, {"window": (20, 9), "softcap": 5.0}], ids=str)
+def test_wide_heads_packed(device, head_dim, value_dim, options):
+    (q, k, v), layout = draw_packed(device, [70, 0, 9], [150, 5, 70], head_dim=head_dim)
+    check_gradients(q, k, v[..., :value_dim], **layout, **options)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("head_dim", [32, 64, 80])
 @pytest.mark.parametrize("options", [{}, {"causal": True}, {"window": (20, 9)}], ids=str)

@@ -211,6 +211,14 @@ TEST(Planner, ChoosesWhatSuitsEachCall) {
     EXPECT_EQ(call.choices(), expected) << what;
 }
 
+Call latentCall(int64_t heads, kiln_dtype cached) {
+  Call call(1, 16, heads, 1, 64);
+  call.arguments.qv = call.tensor({1, 1, heads, 512});
+  call.arguments.k = call.tensor({1, 16, 1, 64}, cached);
+  call.arguments.v = call.tensor({1, 16, 1, 512}, cached);
+  return call.paged();
+}
+
 TEST(Planner, FewRowsDecodeInOneLaunch) {
   const auto rowsOf = [](const Call &call) {
     return planForward(call.options, call.arguments).compiled.decodeRows;
@@ -220,8 +228,10 @@ TEST(Planner, FewRowsDecodeInOneLaunch) {
   EXPECT_EQ(rowsOf(Call(1, 16, 8, 8).paged()), 8);
   EXPECT_EQ(rowsOf(Call(1, 16, 8, 8).paged().on(KILN_DEVICE_CPU)), 1);
   EXPECT_EQ(rowsOf(Call(1, 16, 16, 8, 256).paged()), 8);
+  EXPECT_EQ(rowsOf(latentCall(16, KILN_DTYPE_E4M3)), 16);
   for (const Call &other :
-       {Call(5, 16, 32, 8).paged(), Call(1, 16, 16, 1, 256).paged(), Call(1, 16, 8, 8, 512).paged(),
+       {latentCall(16, KILN_DTYPE_BF16), latentCall(32, KILN_DTYPE_E4M3),
+        Call(5, 16, 32, 8).paged(), Call(1, 16, 16, 1, 256).paged(), Call(1, 16, 8, 8, 512).paged(),
         Call(1, 16, 8, 8, 100).paged(), Call(1, 16, 8, 8).paged().where(isInvariant)})
     EXPECT_EQ(rowsOf(other), 0);
 }
@@ -248,44 +258,46 @@ TEST(Planner, BackwardCutsGroupsOnFewKeys) {
   EXPECT_FALSE(cuts(Call(8192, 8192, 32, 8)));
 }
 
-/// `modulesOn` gives those of one call, for each kind of device.
-void expectCounterparts(const std::function<std::vector<Module>(kiln_device_type)> &modulesOn) {
-  for (const auto [from, to] :
-       {std::pair(KILN_DEVICE_CPU, KILN_DEVICE_CUDA), std::pair(KILN_DEVICE_CUDA, KILN_DEVICE_CPU),
-        std::pair(KILN_DEVICE_CPU, KILN_DEVICE_CPU)}) {
-    std::set<nlohmann::json> warmed;
-    for (const Module &recorded : modulesOn(from))
-      for (const Module &each : counterpartsOf(recorded, to))
-        warmed.emplace(each);
-    for (const Module &needed : modulesOn(to))
-      EXPECT_TRUE(warmed.contains(needed)) << nlohmann::json(needed) << " from " << from;
-  }
+/// `modulesOn` gives those of one call, for each target.
+void expectCounterparts(const std::function<std::vector<Module>(Target)> &modulesOn) {
+  const std::array targets{kCpuTarget, kHopperTarget, targetNamed("sm_80", "")};
+  for (const Target &from : targets)
+    for (const Target &to : targets) {
+      std::set<nlohmann::json> warmed;
+      for (const Module &recorded : modulesOn(from))
+        for (const Module &each : counterpartsOf(recorded, to))
+          warmed.emplace(each);
+      for (const Module &needed : modulesOn(to))
+        EXPECT_TRUE(warmed.contains(needed))
+            << nlohmann::json(needed) << " from " << from.name << " to " << to.name;
+    }
 }
 
 TEST(Planner, DecodeOnOneDeviceWarmsAnother) {
   for (const int64_t heads : {2, 4, 16, 32})
     for (const int64_t width : {64, 256, 512})
       for (const bool isF32 : {false, true})
-        expectCounterparts([&](kiln_device_type device) {
+        expectCounterparts([&](Target target) {
           Call call(1, 16, heads, 2, width);
           call.options.share_prefixes = true;
-          (isF32 ? call.inF32() : call).paged().on(device);
+          (isF32 ? call.inF32() : call).paged().on(target.deviceType);
           return ForwardPlan::modules(planForward(call.options, call.arguments).compiled);
         });
 }
 
 TEST(Planner, BackwardOnOneDeviceWarmsAnother) {
   for (uint32_t wanted = 1; wanted < KILN_GRADIENT_BIAS; ++wanted)
-    for (const int64_t width : {64, 256, 512})
-      expectCounterparts([&](kiln_device_type device) {
+    for (const int64_t width : {64, 160, 256, 512})
+      expectCounterparts([&](Target target) {
         Call call(300, 300, 4, 2, width);
-        call.on(device).options.causal = true;
+        call.on(target.deviceType).options.causal = true;
         const BackwardOptions planned = planBackward(call.options, {}, call.arguments, {});
         return GradientKernels::modules({.forward = planned.forward.compiled,
                                          .gradients = wanted,
                                          .incomingDtype = KILN_DTYPE_BF16,
                                          .prefersOnePass = planned.prefersOnePass,
-                                         .cutsGroups = planned.cutsGroups});
+                                         .cutsGroups = planned.cutsGroups},
+                                        target);
       });
 }
 

@@ -10,13 +10,16 @@ namespace kiln::attention {
 
 struct BackwardPlan::Kernels {
   explicit Kernels(const BackwardConfiguration &given)
-      : Kernels(given, {modules(given), given.forward.device()}) {}
+      : Kernels(given, targetOf(given.forward.device())) {}
 
-  Kernels(const BackwardConfiguration &given, Loader loader)
-      : gradients(given, loader), converter(given, loader), status(given.forward) {}
+  Kernels(const BackwardConfiguration &given, Target target)
+      : Kernels(given, target, {modules(given, target), given.forward.device()}) {}
 
-  static std::vector<Module> modules(const BackwardConfiguration &given) {
-    std::vector all = GradientKernels::modules(given);
+  Kernels(const BackwardConfiguration &given, Target target, Loader loader)
+      : gradients(given, target, loader), converter(given, loader), status(given.forward) {}
+
+  static std::vector<Module> modules(const BackwardConfiguration &given, Target target) {
+    std::vector all = GradientKernels::modules(given, target);
     std::ranges::copy(Converter::modules(given), std::back_inserter(all));
     return all;
   }

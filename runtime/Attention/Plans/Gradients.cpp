@@ -8,6 +8,10 @@ namespace {
 
 /// One kernel's registers hold the gradients of both keys and values up to this width in all.
 constexpr int kMaxJointWidth = 256;
+/// Hopper's workers hold no operands, which leaves room for more.
+constexpr int kMaxJointWidthOnHopper = 320;
+/// There, late warpgroups can also share two totals of exactly this width.
+constexpr int kLateWidth = 256;
 /// In fp8 with no digests, they also hold what it takes to measure each tile.
 constexpr int kMaxJointFp8Width = 192;
 /// A wider gradient takes several tickets.
@@ -39,17 +43,20 @@ kiln_dtype BackwardConfiguration::multipliedIncoming() const {
   return quantizesIncoming() ? KILN_DTYPE_E4M3 : incomingDtype;
 }
 
-bool GradientKernels::areJoint(const nlohmann::json &common) {
+bool GradientKernels::areJoint(const nlohmann::json &common, Target target) {
+  const int keys = common.at("HEAD_DIM"), values = common.at("VALUE_DIM");
+  if (target.name == kHopperTarget.name && (common.at("T") == "f16" || common.at("T") == "bf16"))
+    return keys + values <= kMaxJointWidthOnHopper || (keys == kLateWidth && values == kLateWidth);
   const bool measures = common.at("T") == "e4m3" && !Digests::suit(common);
-  return common.at("HEAD_DIM").get<int>() + common.at("VALUE_DIM").get<int>() <=
-         (measures ? kMaxJointFp8Width : kMaxJointWidth);
+  return keys + values <= (measures ? kMaxJointFp8Width : kMaxJointWidth);
 }
 
-std::vector<Module> GradientKernels::keysModules(const Module &keys, bool ofKeys, bool ofValues) {
+std::vector<Module> GradientKernels::keysModules(const Module &keys, bool ofKeys, bool ofValues,
+                                                 Target target) {
   const auto giving = [&](bool first, bool second) {
     return keys.with({{"KEY_GRADIENT", first}, {"VALUE_GRADIENT", second}});
   };
-  if (ofKeys && ofValues && !areJoint(keys.constants))
+  if (ofKeys && ofValues && !areJoint(keys.constants, target))
     return {giving(true, false), giving(false, true)};
   return ofKeys || ofValues ? std::vector{giving(ofKeys, ofValues)} : std::vector<Module>();
 }
@@ -82,7 +89,7 @@ Module GradientKernels::twinForHugeRows(Module gradients) {
   return gradients;
 }
 
-auto GradientKernels::walks(const BackwardConfiguration &given)
+auto GradientKernels::walks(const BackwardConfiguration &given, Target target)
     -> std::vector<std::pair<Walk, Module>> {
   const Configuration forward = given.forward.multiplying();
   const nlohmann::json common = commonConstants(given, forward);
@@ -142,23 +149,25 @@ auto GradientKernels::walks(const BackwardConfiguration &given)
     keys.constants["round_weights"] = "DelayedRounding";
   if (!given.scatters())
     for (const Module &each :
-         keysModules(keys, given.wants(KILN_GRADIENT_K), given.wants(KILN_GRADIENT_V)))
+         keysModules(keys, given.wants(KILN_GRADIENT_K), given.wants(KILN_GRADIENT_V), target))
       addWithTwin(Walk::Keys, each);
   if (given.cutsGroups && walks.back().second.name == keys.name)
     walks.emplace_back(Walk::Parts, GroupParts::module(common));
   return walks;
 }
 
-std::vector<Module> GradientKernels::modules(const BackwardConfiguration &configuration) {
+std::vector<Module> GradientKernels::modules(const BackwardConfiguration &configuration,
+                                             Target target) {
   std::vector<Module> modules;
-  for (const auto &[walk, module] : walks(configuration))
+  for (const auto &[walk, module] : walks(configuration, target))
     modules.push_back(module);
   return modules;
 }
 
-GradientKernels::GradientKernels(const BackwardConfiguration &configuration, Loader &loader)
+GradientKernels::GradientKernels(const BackwardConfiguration &configuration, Target target,
+                                 Loader &loader)
     : digests(configuration.multipliedIncoming()) {
-  for (const auto &[walk, module] : walks(configuration)) {
+  for (const auto &[walk, module] : walks(configuration, target)) {
     Step step = loader.next();
     if (walk == Walk::Parts) {
       groupParts.emplace(std::move(step), walkers.back().block, configuration.forward.device());

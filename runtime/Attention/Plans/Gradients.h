@@ -40,19 +40,20 @@ struct BackwardConfiguration {
 
 class GradientKernels {
 public:
-  static std::vector<Module> modules(const BackwardConfiguration &configuration);
+  static std::vector<Module> modules(const BackwardConfiguration &configuration, Target target);
 
   /// Whether one kernel with these constants can give the gradients of both k and v.
-  static bool areJoint(const nlohmann::json &common);
+  static bool areJoint(const nlohmann::json &common, Target target);
   /// The one or two variants of that kernel which give those that are wanted.
-  static std::vector<Module> keysModules(const Module &keys, bool ofKeys, bool ofValues);
+  static std::vector<Module> keysModules(const Module &keys, bool ofKeys, bool ofValues,
+                                         Target target);
 
   /// Those that go with one that gives gradients.
   static Module rowsModule(const nlohmann::json &common, const std::string &outDtype);
   static Module totalsModule(const Module &gradients);
   static Module twinForHugeRows(Module gradients);
 
-  GradientKernels(const BackwardConfiguration &configuration, Loader &loader);
+  GradientKernels(const BackwardConfiguration &configuration, Target target, Loader &loader);
 
   /// Null past the last one.
   const kiln_image *image(size_t index) const;
@@ -79,7 +80,8 @@ private:
     int64_t block;
   };
 
-  static std::vector<std::pair<Walk, Module>> walks(const BackwardConfiguration &configuration);
+  static std::vector<std::pair<Walk, Module>> walks(const BackwardConfiguration &configuration,
+                                                    Target target);
 
   std::vector<Walker> walkers;
   Digests digests;

@@ -48,11 +48,11 @@ Module QuerySums::finisher(const Module &gradients) {
   return module;
 }
 
-std::vector<Module> QuerySums::twoPasses(const Module &module) {
+std::vector<Module> QuerySums::twoPasses(const Module &module, Target target) {
   const nlohmann::json &constants = module.constants;
   std::vector all = GradientKernels::keysModules(
       renamed(module, "attention_backward_keys").with({{"query_blocks", "EveryBlock"}}),
-      constants.value("KEY_GRADIENT", false), constants.value("VALUE_GRADIENT", false));
+      constants.value("KEY_GRADIENT", false), constants.value("VALUE_GRADIENT", false), target);
   if (constants.value("QUERY_GRADIENT", true))
     all.push_back(
         renamed(module, "attention_backward_queries").with({{"key_blocks", "EveryBlock"}}));

@@ -15,7 +15,7 @@ struct QuerySums {
   static Module adder(const Module &gradients, uint32_t wanted);
   static Module finisher(const Module &gradients);
   /// Those that an adder or a finisher stands in for.
-  static std::vector<Module> twoPasses(const Module &module);
+  static std::vector<Module> twoPasses(const Module &module, Target target);
 
   QuerySums(Workspace &workspace, const Options &options, int64_t batch, int64_t queries,
             int64_t heads);
