@@ -24,10 +24,11 @@ static void tidy(OpPassManager &kernels) {
   kernels.addPass(createCSEPass());
 }
 
-static void skipMaskedWork(OpPassManager &kernels, bool byWarpgroup) {
+static void skipMaskedWork(OpPassManager &kernels, Architecture architecture) {
   kernels.addPass(createHoistInvariants()); // Intervals start from what is invariant.
   kernels.addPass(createBypassMasks());
-  kernels.addPass(createBoundMaskedLoops({.byWarpgroup = byWarpgroup}));
+  kernels.addPass(createBoundMaskedLoops({.byWarpgroup = architecture == Architecture::Hopper,
+                                          .byRow = architecture == Architecture::Cpu}));
   kernels.addPass(createHoistInvariants());
   tidy(kernels);
 }
@@ -120,6 +121,7 @@ static void lowerForCpu(OpPassManager &pm) {
   kernels.addPass(createFeedDots());
   kernels.addPass(createCSEPass()); // Dots that share an operand convert it once.
   kernels.addPass(createPlaceTiles());
+  kernels.addPass(createSkipRows());
   kernels.addPass(createBindArguments()); // Scratch memory is sized from the buffers.
   kernels.addPass(createVectorize());
   kernels.addPass(createEmulateFloats()); // After fusion, which its many steps would defeat.
@@ -163,7 +165,7 @@ FailureOr<Architecture> architectureFor(ModuleOp module, const Target &target) {
 }
 
 void buildPipeline(OpPassManager &pm, Architecture architecture) {
-  skipMaskedWork(pm.nest<func::FuncOp>(), architecture == Architecture::Hopper);
+  skipMaskedWork(pm.nest<func::FuncOp>(), architecture);
   switch (architecture) {
   case Architecture::Hopper:
     return lowerForHopper(pm);

@@ -27,6 +27,13 @@ Int bisect(ImplicitLocOpBuilder &b, Int begin, Int end, function_ref<Int(Int)> t
   return {b, loop.getResult(0)};
 }
 
+/// What is left of [lower, upper) without the runs at either end of which nothing `shows`.
+std::pair<Int, Int> trim(ImplicitLocOpBuilder &b, Int lower, Int upper,
+                         function_ref<Int(Int first, Int last)> shows) {
+  Int begin = bisect(b, lower, upper, [&](Int n) { return shows(lower, n); });
+  return {begin, bisect(b, begin, upper, [&](Int n) { return !shows(n, upper - 1); })};
+}
+
 void bound(tile::SkipUnlessOp skip) {
   scf::ForOp loop = skip.getLoop();
   ImplicitLocOpBuilder b(skip.getLoc(), loop);
@@ -34,9 +41,7 @@ void bound(tile::SkipUnlessOp skip) {
     return judgeMask(b, skip.getMask(), loop, {first, last}).any;
   };
 
-  Int lower(b, loop.getLowerBound()), upper(b, loop.getUpperBound());
-  Int begin = bisect(b, lower, upper, [&](Int n) { return shows(lower, n); });
-  Int end = bisect(b, begin, upper, [&](Int n) { return !shows(n, upper - 1); });
+  auto [begin, end] = trim(b, {b, loop.getLowerBound()}, {b, loop.getUpperBound()}, shows);
   loop.setLowerBound(begin);
   loop.setUpperBound(end);
 
@@ -73,6 +78,18 @@ void boundOwnRows(tile::SkipUnlessOp skip) {
   loop.setLowerBound(pipe::OwnStartOp::create(b, index, loop.getLowerBound(), scan.getResult(0)));
 }
 
+void boundRows(tile::SkipUnlessOp skip) {
+  scf::ForOp loop = skip.getLoop();
+  auto b = ImplicitLocOpBuilder::atBlockBegin(skip.getLoc(), loop.getBody());
+  Int step(b, loop.getInductionVar());
+  auto shows = [&](Int first, Int last) {
+    return judgeMask(b, skip.getMask(), loop, {step, step}, Interval{first, last}).any;
+  };
+  int64_t height = tile::typeOf(skip.getMask()).getDimSize(0);
+  auto [first, end] = trim(b, {b, 0}, {b, height}, shows);
+  tile::ShownRowsOp::create(b, first, end, height, step);
+}
+
 struct BoundMaskedLoops : impl::BoundMaskedLoopsBase<BoundMaskedLoops> {
   using Base::Base;
 
@@ -85,6 +102,8 @@ struct BoundMaskedLoops : impl::BoundMaskedLoopsBase<BoundMaskedLoops> {
       if (skip.getByRow() && byWarpgroup &&
           !skip.getLoop().getLowerBound().getDefiningOp<pipe::OwnStartOp>())
         boundOwnRows(skip);
+      if (skip.getByRow() && byRow && skip.getLoop().getOps<tile::ShownRowsOp>().empty())
+        boundRows(skip);
       skip.erase();
     }
   }

@@ -30,7 +30,9 @@ def BoundMaskedLoops : KernelPass<"bound-masked-loops"> {
     the bounds, and a narrow window never scans the blocks outside it.
   }];
   let options = [Option<"byWarpgroup", "by-warpgroup", "bool", "false",
-                        "Let each warpgroup start later, where the promise is by row">];
+                        "Let each warpgroup start later, where the promise is by row">,
+                 Option<"byRow", "by-row", "bool", "false",
+                        "Find each iteration's rows, where the promise is by row">];
 }
 
 def SliceDots : KernelPass<"slice-dots"> {

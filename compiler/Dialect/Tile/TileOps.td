@@ -338,3 +338,13 @@ def Tile_SkipUnlessOp : Tile_Op<"skip_unless"> {
   }];
   let hasCanonicalizeMethod = 1;
 }
+
+def Tile_ShownRowsOp : Tile_Op<"shown_rows"> {
+  let summary = "what is left of a `tile.skip_unless` by row, once its mask has been judged";
+  let description = [{
+    Of the carried tiles that have `height` rows, this `iteration` changes at most those from
+    `first` to before `end`. It stands before all of the iteration's tiles.
+  }];
+  let arguments = (ins I32:$first, I32:$end, I64Attr:$height, I32:$iteration);
+  let assemblyFormat = "$first `to` $end `of` $height `in` $iteration attr-dict";
+}

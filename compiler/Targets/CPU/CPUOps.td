@@ -42,9 +42,16 @@ def CPU_WriteOp : CPU_Op<"write"> {
     %y = math.exp2 %square : tensor<8x80xf32>
     cpu.write %y, %to : tensor<8x80xf32>
     ```
+
+    `rows` may give the first row that is wanted, and their end. Others may still be written, unless
+    `tile` is a matrix that is only read.
   }];
-  let arguments = (ins Tile_Tile:$tile, Arg<LLVM_PointerInAddressSpace<0>, "", [MemWrite]>:$buffer);
-  let assemblyFormat = "$tile `,` $buffer attr-dict `:` type($tile)";
+  let arguments = (ins Tile_Tile:$tile, Arg<LLVM_PointerInAddressSpace<0>, "", [MemWrite]>:$buffer,
+                       Variadic<I32>:$rows);
+  let builders = [OpBuilder<(ins "::mlir::Value":$tile, "::mlir::Value":$buffer), [{
+    build($_builder, $_state, tile, buffer, ::mlir::ValueRange());
+  }]>];
+  let assemblyFormat = "$tile `,` $buffer (`rows` $rows^)? attr-dict `:` type($tile)";
 }
 
 def CPU_ViewOp : CPU_Op<"view", [Pure, AttrSizedOperandSegments]> {

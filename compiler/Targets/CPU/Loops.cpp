@@ -32,6 +32,15 @@ void forEach(ImplicitLocOpBuilder &b, int64_t end, int64_t step, function_ref<vo
   });
 }
 
+void forEach(Span span, function_ref<void(Term)> body) {
+  ImplicitLocOpBuilder &b = span.first.builder();
+  auto fill = [&](OpBuilder &, Location, Value index, ValueRange) {
+    body({b, index});
+    scf::YieldOp::create(b);
+  };
+  scf::ForOp::create(b, span.first, span.end, position(b, 1), ValueRange(), fill);
+}
+
 void forEachBlock(ImplicitLocOpBuilder &b, int64_t end, int64_t size,
                   function_ref<void(Term, int64_t)> body) {
   int64_t rest = end % size;

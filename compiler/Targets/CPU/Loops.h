@@ -20,6 +20,13 @@ Values accumulate(mlir::ImplicitLocOpBuilder &b, int64_t end, int64_t step,
 void forEach(mlir::ImplicitLocOpBuilder &b, int64_t end, int64_t step,
              llvm::function_ref<void(Term)> body);
 
+/// The positions from `first` to before `end`.
+struct Span {
+  Term first, end;
+};
+
+void forEach(Span span, llvm::function_ref<void(Term)> body);
+
 /// Covers `end` positions with a loop over blocks of `size`, and then one smaller block if any are
 /// left, so that `body` always knows its block's size.
 void forEachBlock(mlir::ImplicitLocOpBuilder &b, int64_t end, int64_t size,

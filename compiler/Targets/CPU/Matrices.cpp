@@ -3,7 +3,6 @@
 #include <bit>
 #include <numeric>
 
-#include "compiler/Targets/CPU/Loops.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -61,7 +60,7 @@ static Value multiplyAdd(ImplicitLocOpBuilder &b, Value lhs, Value rhs, Value su
 // Blocks go down before they go across, so that their columns of `rhs` stay in the nearest cache.
 void emitDot(ImplicitLocOpBuilder &b, const Processor &processor, const Buffer &lhs,
              const Buffer &rhs, const std::optional<Buffer> &addend, const Buffer &result,
-             function_ref<void(Term step)> beside) {
+             Span wanted, function_ref<void(Term step)> beside) {
   const int64_t lanes = processor.lanes;
   const Patch patch(result.height(), processor);
   const auto type = VectorType::get(lanes, b.getF32Type());
@@ -95,7 +94,10 @@ void emitDot(ImplicitLocOpBuilder &b, const Processor &processor, const Buffer &
 
   forEachBlock(b, result.width(), patch.columns, [&](Term left, int64_t columns) {
     forEachBlock(b, result.height(), patch.rows, [&](Term top, int64_t rows) {
-      emitBlock(top, rows, left, llvm::divideCeilSigned(columns, lanes));
+      auto emit = [&] {
+        return emitBlock(top, rows, left, llvm::divideCeilSigned(columns, lanes)), Value();
+      };
+      branch((top < wanted.end) & (top + rows > wanted.first), emit, [] { return Value(); });
     });
   });
 }

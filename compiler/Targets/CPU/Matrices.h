@@ -5,14 +5,16 @@
 
 #include "compiler/Targets/CPU/Buffer.h"
 #include "compiler/Targets/CPU/Dialect.h"
+#include "compiler/Targets/CPU/Loops.h"
 #include "compiler/Targets/CPU/Processor.h"
 
 namespace kiln::cpu {
 
-/// `result = lhs @ rhs + addend`, with operands as `cpu.dot` has them.
+/// `result = lhs @ rhs + addend`, with operands as `cpu.dot` has them, in the `wanted` rows at
+/// least.
 void emitDot(mlir::ImplicitLocOpBuilder &b, const Processor &processor, const Buffer &lhs,
              const Buffer &rhs, const std::optional<Buffer> &addend, const Buffer &result,
-             llvm::function_ref<void(Term step)> beside);
+             Span wanted, llvm::function_ref<void(Term step)> beside);
 
 /// Whether a dot has so few rows that `emitDotByRows` beats transposing its right operand.
 bool multipliesByRows(mlir::RankedTensorType lhs, mlir::RankedTensorType result,

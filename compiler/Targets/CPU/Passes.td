@@ -33,6 +33,15 @@ def PlaceTiles : Pass<"cpu-place-tiles", "::mlir::func::FuncOp"> {
   let dependentDialects = ["::kiln::cpu::CPUDialect"];
 }
 
+def SkipRows : Pass<"cpu-skip-rows", "::mlir::func::FuncOp"> {
+  let summary = "Has an iteration compute only the rows that `tile.shown_rows` lets it change";
+  let description = [{
+    A tall tile then costs what its rows in use do, so one size serves short sequences too. The
+    other rows of the iteration's buffers hold anything, and those of the loop's keep their values.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::kiln::cpu::CPUDialect"];
+}
+
 def BindArguments : Pass<"cpu-bind-arguments", "::mlir::func::FuncOp"> {
   let summary = "Turns a kernel into `void name(const void *arguments, void *scratch)`";
   let description = [{

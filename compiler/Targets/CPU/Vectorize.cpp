@@ -166,7 +166,7 @@ private:
     Value tile = write.getTile();
     Buffer result(write.getBuffer(), tile::typeOf(tile), lanes);
     if (auto dot = tile.getDefiningOp<DotOp>()) {
-      multiply(dot, result);
+      multiply(dot, result, rowsOf(write, tile));
     } else if (auto transpose = tile.getDefiningOp<tile::TransposeOp>()) {
       emitTranspose(b, lanes, bufferOf(transpose.getSource(), lanes), result);
     } else if (auto window = tile.getDefiningOp<tile::WindowOp>()) {
@@ -175,18 +175,29 @@ private:
       if (reduce.getAxis() == 0)
         reduceColumns(reduce.getCombiner(), reduce.getSource(), result);
       else
-        reduceRows(reduce.getCombiner(), reduce.getSource(), result);
+        reduceRows(reduce.getCombiner(), reduce.getSource(), result,
+                   rowsOf(write, reduce.getSource()));
     } else {
-      evaluateInto(result, tile);
+      evaluateInto(result, tile, rowsOf(write, tile));
     }
   }
 
+  Span rowsOf(Value tile) { return {position(b, 0), position(b, heightOf(tile::typeOf(tile)))}; }
+
+  /// Those of `tile` that `write` needs.
+  Span rowsOf(WriteOp write, Value tile) {
+    if (write.getRows().empty() || tile::typeOf(tile).getRank() == 1)
+      return rowsOf(tile);
+    auto widened = [&](Value row) { return Term(b, row).to<arith::ExtSIOp>(b.getI64Type()); };
+    return {widened(write.getRows().front()), widened(write.getRows().back())};
+  }
+
   /// Most matrices lie wholly within their view. Testing that once saves a branch for each vector.
-  void evaluateInto(const Buffer &result, Value tile) {
+  void evaluateInto(const Buffer &result, Value tile, Span rows) {
     auto fill = [&](bool isWithin) {
       forEachVector(
-          tile, [&](Term values, Term row, Term column) { result.store(values, row, column); },
-          isWithin);
+          tile, rows,
+          [&](Term values, Term row, Term column) { result.store(values, row, column); }, isWithin);
       return Value();
     };
     Operation *op = tile.getDefiningOp();
@@ -223,7 +234,7 @@ private:
         access.store(values);
     };
     if (tile::isTile(value))
-      forEachVector(value, put);
+      forEachVector(value, rowsOf(value), put);
     else
       put(constant(b, VectorType::get(1, value.getType()), value), position(b, 0), position(b, 0));
   }
@@ -242,7 +253,7 @@ private:
         .prefetch((line - row * across) * kLineBytes);
   }
 
-  void multiply(DotOp dot, const Buffer &result) {
+  void multiply(DotOp dot, const Buffer &result, Span rows) {
     auto addend = dot.getAcc() ? std::optional(bufferOf(dot.getAcc(), lanes)) : std::nullopt;
     PrefetchOp prefetch = woven.lookup(dot);
     auto weave = [&](Term step) {
@@ -251,9 +262,12 @@ private:
       for (int64_t line : llvm::seq(share))
         prefetchLine(prefetch, (step * share + line).apply<arith::MinSIOp>(lines - 1));
     };
-    (dot.getTransposed() ? emitDotByRows : emitDot)(
-        b, processor, bufferOf(dot.getLhs(), lanes), bufferOf(dot.getRhs(), lanes), addend, result,
-        prefetch ? function_ref<void(Term)>(weave) : nullptr);
+    auto beside = prefetch ? function_ref<void(Term)>(weave) : nullptr;
+    Buffer lhs = bufferOf(dot.getLhs(), lanes), rhs = bufferOf(dot.getRhs(), lanes);
+    if (dot.getTransposed())
+      emitDotByRows(b, processor, lhs, rhs, addend, result, beside);
+    else
+      emitDot(b, processor, lhs, rhs, addend, result, rows, beside);
   }
 
   void lower(tile::LoadOp scalar) {
@@ -280,7 +294,7 @@ private:
     Evaluator oneLane(position(b, 0), position(b, 0), 1);
     oneLane.locate(tile::Access::ofCounter(add), b.getI64Type())
         .inOrder(add->getParentOfType<func::FuncOp>(), add.getPlace(),
-                 [&] { forEachVector(add.getValue(), put); });
+                 [&] { forEachVector(add.getValue(), rowsOf(add.getValue()), put); });
   }
 
   void lower(tile::TotalOp total) {
@@ -292,9 +306,10 @@ private:
     any.replaceAllUsesWith(reduceRow(tile::Combiner::Min, any.getRows(), position(b, 0)));
   }
 
-  void forEachVector(Value tile, function_ref<void(Term values, Term row, Term column)> body,
+  void forEachVector(Value tile, Span rows,
+                     function_ref<void(Term values, Term row, Term column)> body,
                      bool isWithin = false) {
-    forEach(b, heightOf(tile::typeOf(tile)), 1, [&](Term row) {
+    forEach(rows, [&](Term row) {
       forEach(b, widthOf(tile::typeOf(tile)), lanes, [&](Term column) {
         body(Evaluator(row, column, lanes).within(isWithin)(tile), row, column);
       });
@@ -345,8 +360,8 @@ private:
     return combineLanes(combiner, partial);
   }
 
-  void reduceRows(tile::Combiner combiner, Value tile, const Buffer &result) {
-    forEach(b, result.width(), 1, [&](Term row) {
+  void reduceRows(tile::Combiner combiner, Value tile, const Buffer &result, Span rows) {
+    forEach(rows, [&](Term row) {
       result.store({b, reduceRow(combiner, tile, row)}, position(b, 0), row);
     });
   }
