@@ -21,8 +21,9 @@ constexpr int64_t kManyQueries = 2 * kTileRows;
 constexpr int64_t kPromptRows = 256 * kTileRows;
 /// Dense keys up to this length are not split unasked, so that most programs compile two kernels.
 constexpr int64_t kLongKeys = 4096;
-/// But a step of decoding would leave most of each tile empty, and most of a device idle.
-constexpr int64_t kStepRows = 16, kLongKeysForAStep = 256;
+/// But a step of decoding would leave most of each tile empty, and most of a device idle. With no
+/// more keys than this, it may as well be a prompt.
+constexpr int64_t kStepRows = 16;
 constexpr int kLatentWidth = 512;
 /// Looking for shared prefixes takes as long as reading about 3% of this.
 constexpr double kBytesWorthALook = 600e6;
@@ -224,7 +225,7 @@ private:
         isPacked && values.key_layout >= KILN_LAYOUT_BLOCK_TABLE && !areAllPrompts();
     const bool isStep =
         !isPacked && !values.precision && queries <= kStepRows / std::max(group, 1L);
-    const bool isLong = k.rank == 4 && tokensOf(k) > (isStep ? kLongKeysForAStep : kLongKeys);
+    const bool isLong = k.rank == 4 && tokensOf(k) > (isStep ? kStepRows : kLongKeys);
     return !values.has_statistics &&
            (mayMix || (queries < kManyQueries && (isLong || anyIs<kOfCache>())));
   }

@@ -37,7 +37,7 @@ def test_lengths_and_batches_share_kernels_and_so_do_processes(device, tmp_path)
 
 
 def test_new_lengths_and_numbers_do_not_even_look_for_a_kernel(device, monkeypatch, capfd):
-    q, k, v = draw(device, 6, 30)
+    q, k, v = draw(device, 9, 30)
     kiln.attention(q, k, v, window=(1, 2), softcap=3.0, query_offset=4)
     monkeypatch.setenv("KILN_LOG", "info")
     for n in range(1, 20):

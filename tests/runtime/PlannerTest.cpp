@@ -155,7 +155,8 @@ std::vector<Case> cases() {
 
       {"keys that are not yet long", Call(17, 4096, 8, 8), 0},
       {"the same, for a step of decoding", Call(1, 4096, 8, 8), kSplits | kFew},
-      {"a step on very few keys", Call(1, 256, 8, 8), 0},
+      {"a step on few keys", Call(1, 17, 8, 8), kSplits | kFew},
+      {"a very short prompt", Call(16, 16, 8, 8), 0},
       {"long keys", Call(1, 8192, 8, 8), kSplits | kFew},
       {"long keys, with statistics", Call(1, 8192, 8, 8).with(&Arguments::highest), 0},
       {"a dense cache", Call(1, 100, 32, 8).with(&Arguments::seqused_k), kDecodes},
@@ -193,7 +194,7 @@ std::vector<Case> cases() {
       {"one beside wide heads", Call(256, 256, 4, 2, 256).biased({256, 256}), 0},
 
       {"MLA", Call(1, 64, 16, 1, 576).where(hasLatentValues), kDecodes | KILN_CHOICE_LATENT},
-      {"values of their own", Call(1, 64, 16, 1, 576).where(hasOwnValues), kFolds},
+      {"values of their own", Call(1, 64, 16, 1, 576).where(hasOwnValues), kDecodes},
 
       {"fp8", Call(512, 512, 4, 4).where(narrows), 0},
       {"long fp8", Call(1024, 1024, 8, 2).where(narrows), KILN_CHOICE_TURN_VALUES},
