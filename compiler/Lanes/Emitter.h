@@ -101,9 +101,9 @@ void defineFlat(Emitter &e, mlir::ValueRange values, mlir::ValueRange flat);
 void lower(Emitter &e, mlir::scf::ForOp op);
 void lower(Emitter &e, mlir::scf::IfOp op);
 void lower(Emitter &e, mlir::scf::WhileOp op);
-/// `draw` takes a number from the kernel's counter, if its second argument says that there is one.
+/// `draw` takes a number from the kernel's counter, if there is one.
 void lower(Emitter &e, pipe::NextTicketOp op,
-           llvm::function_ref<Int(mlir::Value counter, Int previous)> draw);
+           llvm::function_ref<Int(mlir::Value counter, Int isGiven)> draw);
 /// ptxas unrolls as if producers had as many registers as workers.
 void keepRolled(mlir::scf::ForOp loop);
 /// A rolled loop from zero that carries nothing.

@@ -18,11 +18,12 @@ mlir::Type heldAs(mlir::Type element);
 /// `pack` undoes `unpack` without emitting anything.
 mlir::Value pack(mlir::ImplicitLocOpBuilder &b, mlir::Value low, mlir::Value high);
 Registers unpack(mlir::ImplicitLocOpBuilder &b, mlir::Value pair, mlir::Type element);
-/// To f32. A bf16 that was unpacked comes straight from its pair, and takes no register of its own.
-mlir::Value widenInPair(mlir::ImplicitLocOpBuilder &b, mlir::Value number);
 /// The same for any power of two of them.
 mlir::Value packAll(mlir::ImplicitLocOpBuilder &b, mlir::ValueRange elements);
 Registers unpackAll(mlir::ImplicitLocOpBuilder &b, mlir::Value packed, mlir::Type element);
+
+/// To f32. A bf16 that was unpacked comes straight from its pair, and takes no register of its own.
+mlir::Value widenInPair(mlir::ImplicitLocOpBuilder &b, mlir::Value number);
 
 /// Applies `move`, which takes 32 bits to another lane, to a value of 1, 32 or 64.
 mlir::Value byWords(mlir::ImplicitLocOpBuilder &b, mlir::Value value,

@@ -71,9 +71,10 @@ void Feeder::prefetch(tile::LoadOp load) {
   Operation *user = *load->user_begin();
   bool turns = load->hasOneUse() && isa<tile::TransposeOp>(user) && isBesideDots(load);
   Value wanted = (turns ? user : load)->getResult(0);
-  bool streams = isStreamedVector(load, type);
-  bool isPlain = streams && load.getPicks().empty(); // Any target can fetch that.
-  if (!isPlain && !((streams || prefersRing(load, tile::typeOf(wanted))) && asFetchable(load)))
+  bool takesRing = isStreamedVector(load, type)
+                       ? load.getPicks().empty() || asFetchable(load)
+                       : prefersRing(load, tile::typeOf(wanted)) && asFetchable(load);
+  if (!takesRing)
     return;
   Value slot = places.lookup(load);
   if (!slot)

@@ -17,6 +17,12 @@ struct Values : kiln_plan_options {
   int64_t left = -1, right = -1, leadingKeys = 0;
   int32_t qBlock = 0, kBlock = 0, vBlock = 0;
 
+  /// How many positions a window spans beside the query's own, if both its sides end.
+  std::optional<int64_t> reach() const {
+    const int64_t ahead = causal ? 0 : right;
+    return left >= 0 && ahead >= 0 ? std::optional(left + ahead) : std::nullopt;
+  }
+
   static Values of(const kiln_plan_options &given) {
     const kiln_window sides = given.window ? *given.window : kiln_window{-1, -1, 0};
     const auto [q, k, v] = given.descale_blocks;

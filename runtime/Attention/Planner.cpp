@@ -152,8 +152,7 @@ public:
       return false;
     // Under a mask, small tiles also waste less.
     const bool countsSeen = width <= kWidestOnFewSeen;
-    const int64_t ahead = values.causal ? 0 : values.right;
-    if (countsSeen && values.left >= 0 && ahead >= 0 && values.left + ahead <= kFewKeys)
+    if (const auto reach = values.reach(); countsSeen && reach && *reach <= kFewKeys)
       return areTilesMany();
     return !isSplit && areManyOn(countsSeen && values.causal ? 2 * kFewKeys : kFewKeys);
   }

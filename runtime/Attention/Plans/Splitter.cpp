@@ -66,9 +66,9 @@ int64_t Splitter::leastKeys(const Options &options) const {
 
 /// By one query. Invariant pieces go by all that a sequence's queries see.
 int64_t Splitter::mostKeysSeen(const Options &options, const Shape &shape) const {
-  const int64_t keys = shape.scoreKeys.extent, ahead = options.causal ? 0 : options.right;
-  const bool isBand = options.left >= 0 && ahead >= 0 && options.leadingKeys == 0 && !isInvariant;
-  return isBand ? std::min(keys, options.left + 1 + ahead) : keys;
+  const int64_t keys = shape.scoreKeys.extent;
+  const auto reach = options.reach();
+  return reach && options.leadingKeys == 0 && !isInvariant ? std::min(keys, *reach + 1) : keys;
 }
 
 int64_t Splitter::partialRows(int64_t batch, int64_t queries, int64_t heads) const {
