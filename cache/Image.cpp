@@ -83,6 +83,7 @@ void to_json(Json &json, const Kernel &kernel) {
           {"threads", kernel.threads},
           {"shares_multiprocessor", kernel.sharesMultiprocessor},
           {"starts_early", kernel.startsEarly},
+          {"overlap_offset", kernel.overlapOffset},
           {"shared_bytes", kernel.sharedBytes},
           {"registers", kernel.registers},
           {"spill_bytes", kernel.spillBytes},
@@ -98,6 +99,7 @@ void from_json(const Json &json, Kernel &kernel) {
   json.at("threads").get_to(kernel.threads);
   kernel.sharesMultiprocessor = json.value("shares_multiprocessor", false);
   kernel.startsEarly = json.value("starts_early", false);
+  kernel.overlapOffset = json.value("overlap_offset", -1);
   json.at("shared_bytes").get_to(kernel.sharedBytes);
   json.at("registers").get_to(kernel.registers);
   json.at("spill_bytes").get_to(kernel.spillBytes);

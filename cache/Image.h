@@ -84,6 +84,9 @@ struct Kernel {
   bool sharesMultiprocessor = false; ///< If so, each runs as many blocks as fit on it.
   /// It waits by itself for the stream's previous kernel, so it may be launched before that ends.
   bool startsEarly = false;
+  /// Where the block holds a `uint32_t` that puts that wait off until the kernel ends, or -1. It
+  /// then works beside all the kernels back to the last one that waited first.
+  int overlapOffset = -1;
   /// Dynamic shared memory on a GPU; on the CPU each thread's `scratch`, aligned to 64 bytes.
   int64_t sharedBytes = 0;
   int registers = 0; ///< This and the next two are the assembler's report, where one ran.

@@ -61,7 +61,7 @@ std::vector<Module> onGpu(Module module, Target target) {
 /// The kernel for keys may be one of a pair on one target, and stand for both on another.
 std::vector<Module> regrouped(const Module &module, Target target) {
   const nlohmann::json &constants = module.constants;
-  if (module.name != "attention_backward_keys" || GradientKernels::areJoint(constants, kCpuTarget))
+  if (module.name != "attention_backward_keys" || GradientKernels::areJointEverywhere(constants))
     return {module};
   std::vector both = GradientKernels::keysModules(module, true, true, target);
   if (constants.value("KEY_GRADIENT", true) && constants.value("VALUE_GRADIENT", true))

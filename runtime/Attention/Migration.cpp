@@ -71,7 +71,7 @@ void addDigests(std::vector<Module> &all) {
     all.push_back(reader);
     for (const bool ofKeys : {true, false})
       all.push_back(Digests::writer(module.constants, ofKeys));
-    if (isForKeys && GradientKernels::areJoint(reader.constants, kCpuTarget))
+    if (isForKeys && GradientKernels::areJointEverywhere(reader.constants))
       all.push_back(reader.with({{"KEY_GRADIENT", true}, {"VALUE_GRADIENT", true}}));
   }
 }

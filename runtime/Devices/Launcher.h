@@ -39,6 +39,13 @@ public:
   void bind(ArgumentBlock &block, size_t index, const kiln_argument &argument,
             const char *name = nullptr) const;
 
+  /// Lets the kernel work beside the stream's previous one, if it can. Kernel::overlapOffset has
+  /// the terms.
+  void allowOverlap(ArgumentBlock &block) const {
+    if (kernel.overlapOffset >= 0)
+      block.put(kernel.overlapOffset, uint32_t{1});
+  }
+
   void launch(ArgumentBlock &block, const kiln_launch_options &options,
               TicketCounter counter = TicketCounter::Dirty) const {
     function->launch(block, options, counter);

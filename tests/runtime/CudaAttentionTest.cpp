@@ -13,7 +13,7 @@ namespace {
 using testing::Contains;
 using testing::ElementsAre;
 
-constexpr int kKeyLengthsWord = 3;
+constexpr int kKeyLengthsWord = 3, kOverlapOffset = 24;
 
 /// No launch is real, so nothing need lie at these addresses.
 void *page(intptr_t index) { return std::bit_cast<void *>(index * 4096); }
@@ -25,7 +25,8 @@ struct CudaAttention : Fixture {
     Image image = sampleImage();
     image.kernels = {{.name = "attention_forward",
                       .parameters = {{.name = parameter, .dtype = "i32", .rank = 1}},
-                      .argumentBytes = 24}};
+                      .argumentBytes = kOverlapOffset + 4,
+                      .overlapOffset = kOverlapOffset}};
     useAnswer(serialize(image), std::string("# ") + parameter);
   }
 
@@ -101,6 +102,29 @@ TEST_F(CudaAttention, ASplitRunOnlyLaunchesOnItsStream) {
   keys.shape[1] = 1024; // Too few to be worth cutting.
   run();
   EXPECT_THAT(recording().calls, ElementsAre(launch));
+}
+
+TEST_F(CudaAttention, OnlyTheKernelsThatGiveGradientsOverlap) {
+  options.has_seqused_k = false;
+  const BackwardPlan plan(options);
+  const auto at = [&](int index) {
+    return denseTensor(page(index), options.dtype, kGpu, {4, 1, 1, 64});
+  };
+  const kiln_tensor lse = denseTensor(page(3), KILN_DTYPE_F32, kGpu, {4, 1, 1});
+  const kiln_tensor incoming = at(4), ofQ = at(5), ofK = at(6), ofV = at(7);
+  const kiln_plan_arguments forward{
+      .q = &tokens, .k = &tokens, .v = &tokens, .out = &out, .lse = &lse};
+  std::vector<char> workspace(plan.workspaceBytes(4, 1, 1));
+  recording() = {.block = std::vector<char>(kOverlapOffset + 1)};
+  plan.run(forward,
+           {.out_gradient = &incoming, .q_gradient = &ofQ, .k_gradient = &ofK, .v_gradient = &ofV},
+           {.workspace = workspace.data(), .workspace_bytes = workspace.size()});
+
+  std::vector<int> overlaps;
+  for (const std::vector<char> &block : recording().blocks)
+    overlaps.push_back(block.back());
+  // The rows and their totals, the keys and the queries, and the twins of those two.
+  EXPECT_THAT(overlaps, ElementsAre(0, 0, 0, 1, 1, 1));
 }
 
 TEST_F(CudaAttention, APlanKeepsTheContextThatItWasMadeIn) {

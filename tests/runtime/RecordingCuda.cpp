@@ -215,6 +215,7 @@ Result cuLaunchKernelEx(const void *given, Handle, void **parameters, void **) {
                      config->attributes->value[0] == 1;
   std::copy_n(static_cast<char *>(parameters[0]), recording().block.size(),
               recording().block.begin());
+  recording().blocks.push_back(recording().block);
   return record("launch " + to_string(config->blocks[0]) + " x " + to_string(config->threads[0]) +
                 " with " + to_string(config->sharedBytes) + (early ? " early" : "") +
                 " in stream " + number(config->stream));

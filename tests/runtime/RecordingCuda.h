@@ -29,8 +29,9 @@ struct Recording {
   std::vector<std::string> calls; ///< Each with its arguments and "on" the current device.
   std::vector<RecordedMap> maps;  ///< The first byte of each descriptor is its index here.
   std::vector<char> block;        ///< As many bytes of the last launch's as this has room for.
-  std::string failing;            ///< Calls that start with this fail.
-  int capability = 90;            ///< Of all devices but the third.
+  std::vector<std::vector<char>> blocks; ///< The same of every launch.
+  std::string failing;                   ///< Calls that start with this fail.
+  int capability = 90;                   ///< Of all devices but the third.
   bool isIntegrated = false;
   bool wantsGrowingStrides = false; ///< In a tensor map, as cuda.h has it.
 };

@@ -28,7 +28,8 @@ public:
     launch.startsEarly = Target::of(kernel).architecture == Architecture::Hopper;
     if (launch.startsEarly) {
       touchArguments();
-      followPreviousKernel(b);
+      awaitPreviousKernel(b);
+      allowNextKernel(b);
     }
   }
 

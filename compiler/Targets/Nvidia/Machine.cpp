@@ -74,9 +74,12 @@ void PtxMachine::endKernel(LLVM::LLVMFuncOp function, int threads, int argumentB
   function.setArgAttr(0, NVVM::NVVMDialect::getGridConstantAttrName(), b.getUnitAttr());
 }
 
-void followPreviousKernel(ImplicitLocOpBuilder &b) {
-  for (auto action : {NVVM::GridDepActionKind::wait, NVVM::GridDepActionKind::launch_dependents})
-    NVVM::GriddepcontrolOp::create(b, action);
+void awaitPreviousKernel(ImplicitLocOpBuilder &b) {
+  NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::wait);
+}
+
+void allowNextKernel(ImplicitLocOpBuilder &b) {
+  NVVM::GriddepcontrolOp::create(b, NVVM::GridDepActionKind::launch_dependents);
 }
 
 Int PtxMachine::thread() { return {b, NVVM::ThreadIdXOp::create(b, b.getI32Type())}; }

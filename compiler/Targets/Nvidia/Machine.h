@@ -41,8 +41,9 @@ lanes::Registers multiplyInWarp(mlir::ImplicitLocOpBuilder &b, mlir::Type leftTy
                                 mlir::Type rightType, mlir::ValueRange left, mlir::ValueRange right,
                                 mlir::ValueRange sums);
 
-/// Waits for the stream's previous kernel, and lets the next one start. It takes sm_90.
-void followPreviousKernel(mlir::ImplicitLocOpBuilder &b);
+/// These two take sm_90. The next kernel starts once every block has allowed that.
+void awaitPreviousKernel(mlir::ImplicitLocOpBuilder &b);
+void allowNextKernel(mlir::ImplicitLocOpBuilder &b);
 
 class PtxMachine final : public lanes::Machine {
 public:

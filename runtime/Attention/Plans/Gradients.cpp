@@ -47,6 +47,11 @@ bool GradientKernels::areJoint(const nlohmann::json &common, Target target) {
   const int keys = common.at("HEAD_DIM"), values = common.at("VALUE_DIM");
   if (target.name == kHopperTarget.name && (common.at("T") == "f16" || common.at("T") == "bf16"))
     return keys + values <= kMaxJointWidthOnHopper || (keys == kLateWidth && values == kLateWidth);
+  return areJointEverywhere(common);
+}
+
+bool GradientKernels::areJointEverywhere(const nlohmann::json &common) {
+  const int keys = common.at("HEAD_DIM"), values = common.at("VALUE_DIM");
   const bool measures = common.at("T") == "e4m3" && !Digests::suit(common);
   return keys + values <= (measures ? kMaxJointFp8Width : kMaxJointWidth);
 }
@@ -89,18 +94,20 @@ Module GradientKernels::twinForHugeRows(Module gradients) {
   return gradients;
 }
 
-auto GradientKernels::walks(const BackwardConfiguration &given, Target target)
-    -> std::vector<std::pair<Walk, Module>> {
+auto GradientKernels::walks(const BackwardConfiguration &given, Target target) -> Walks {
   const Configuration forward = given.forward.multiplying();
   const nlohmann::json common = commonConstants(given, forward);
   const bool digests = Digests::suit(common);
-  std::vector<std::pair<Walk, Module>> walks;
-  const auto addWithTwin = [&](Walk walk, Module module) {
-    if (digests)
-      module = Digests::reader(module);
-    walks.emplace_back(walk, module);
-    if (!forward.isDelayed) // It has no lse to be huge.
-      walks.emplace_back(walk, twinForHugeRows(module));
+  Walks walks;
+  const auto addWithTwins = [&](Walks givers) {
+    for (auto &[walk, module] : givers) {
+      if (digests)
+        module = Digests::reader(module);
+      walks.emplace_back(walk, module);
+    }
+    for (const auto &[walk, module] : givers)
+      if (!forward.isDelayed) // It has no lse to be huge.
+        walks.emplace_back(walk, twinForHugeRows(module));
   };
   if (forward.blockMask == KILN_BLOCK_MASK_BUILT)
     for (const Listed listed : {Listed::Keys, Listed::Queries})
@@ -134,24 +141,27 @@ auto GradientKernels::walks(const BackwardConfiguration &given, Target target)
     queries.constants["key_sums"] = "KeySums";
   if (given.prefersOnePass && QuerySums::suit(queries.constants)) {
     if (given.gradients != KILN_GRADIENT_SINKS)
-      addWithTwin(Walk::Keys, QuerySums::adder(queries, given.gradients));
+      addWithTwins({{Walk::Keys, QuerySums::adder(queries, given.gradients)}});
     if (given.wants(KILN_GRADIENT_Q))
       walks.emplace_back(Walk::Queries, QuerySums::finisher(queries));
     return walks;
   }
-  if (given.wants(KILN_GRADIENT_Q) || given.wants(KILN_GRADIENT_BIAS) || forward.has("score_mod") ||
-      given.scatters())
-    addWithTwin(Walk::Queries, queries);
 
   Module keys{"attention_backward_keys", common, forward.mods};
   addBlockHook(keys.constants, forward, Listed::Queries);
   if (forward.isDelayed)
     keys.constants["round_weights"] = "DelayedRounding";
+  Walks givers; // Those for keys have the longest tickets, so they start first.
   if (!given.scatters())
     for (const Module &each :
          keysModules(keys, given.wants(KILN_GRADIENT_K), given.wants(KILN_GRADIENT_V), target))
-      addWithTwin(Walk::Keys, each);
-  if (given.cutsGroups && walks.back().second.name == keys.name)
+      givers.emplace_back(Walk::Keys, each);
+  const bool cutsGroups = given.cutsGroups && !givers.empty();
+  if (given.wants(KILN_GRADIENT_Q) || given.wants(KILN_GRADIENT_BIAS) || forward.has("score_mod") ||
+      given.scatters())
+    givers.emplace_back(Walk::Queries, queries);
+  addWithTwins(givers);
+  if (cutsGroups)
     walks.emplace_back(Walk::Parts, GroupParts::module(common));
   return walks;
 }
@@ -167,17 +177,21 @@ std::vector<Module> GradientKernels::modules(const BackwardConfiguration &config
 GradientKernels::GradientKernels(const BackwardConfiguration &configuration, Target target,
                                  Loader &loader)
     : digests(configuration.multipliedIncoming()) {
+  int64_t keyBlock = 0;
   for (const auto &[walk, module] : walks(configuration, target)) {
     Step step = loader.next();
     if (walk == Walk::Parts) {
-      groupParts.emplace(std::move(step), walkers.back().block, configuration.forward.device());
+      groupParts.emplace(std::move(step), keyBlock, configuration.forward.device());
       continue;
     }
     anyLearns |= step.learns();
     isOnePass |= module.name == "attention_backward_all";
     digests.note(module, step);
     const int64_t block = step.constant(walk == Walk::Queries ? "BLOCK_Q" : "BLOCK_K");
-    walkers.push_back({walk, std::move(step), block});
+    keyBlock = walk == Walk::Keys ? block : keyBlock;
+    const bool isIndependent =
+        module.name == "attention_backward_keys" || module.name == "attention_backward_queries";
+    walkers.push_back({walk, std::move(step), block, isIndependent});
   }
 }
 
@@ -219,14 +233,17 @@ void GradientKernels::add(Launches &launches, Operands &operands, const Options 
   parted.pass("q", q);
   parted.pass("group", q.shape[kHead] / std::max<int64_t>(shape.kvHeads.extent, 1));
   const bool isCut = groupParts && groupParts->cut(operands, parted, options, shape);
-  for (const auto &[walk, step, block] : walkers) {
+  for (const auto &[walk, step, block, isIndependent] : walkers) {
     const Tensor &walked = walk == Walk::Keys    ? operands["k"]
                            : walk == Walk::Sinks ? operands["sinks.logits"]
                                                  : operands["q"];
     if (walk == Walk::Queries || walk == Walk::Keys)
       checkTickets(walked, {walk == Walk::Keys ? options.key_layout : options.query_layout,
                             shape.batch.extent, block, 1, parts});
-    launches.add(step, parted, !walked.empty());
+    if (isIndependent)
+      launches.addIndependent(step, parted, !walked.empty());
+    else
+      launches.add(step, parted, !walked.empty());
   }
   if (isCut)
     groupParts->addSum(launches, operands, parted);

@@ -4,9 +4,9 @@
 // bias, one or two those of k and v, and one that of the sinks. Only those that are wanted run.
 // One pass may stand in for those of q, k and v: QuerySums.h.
 // Or one more may finish those of k and v: GroupParts.h.
-// Those for q, k and v each have a twin, which works in their place if an lse is huge.
-// In fp8, two more may come between, which write digests.
-// If a block mask is to be built, that comes before them all.
+// Those for q, k and v each have a twin, which works in their place if an lse is huge. None of
+// these needs another, so they run side by side. In fp8, two more may come between, which write
+// digests. If a block mask is to be built, that comes before them all.
 #pragma once
 
 #include "runtime/Attention/Plans/Digests.h"
@@ -44,6 +44,7 @@ public:
 
   /// Whether one kernel with these constants can give the gradients of both k and v.
   static bool areJoint(const nlohmann::json &common, Target target);
+  static bool areJointEverywhere(const nlohmann::json &common);
   /// The one or two variants of that kernel which give those that are wanted.
   static std::vector<Module> keysModules(const Module &keys, bool ofKeys, bool ofValues,
                                          Target target);
@@ -78,10 +79,11 @@ private:
     Walk walk;
     Step step;
     int64_t block;
+    bool isIndependent;
   };
 
-  static std::vector<std::pair<Walk, Module>> walks(const BackwardConfiguration &configuration,
-                                                    Target target);
+  using Walks = std::vector<std::pair<Walk, Module>>;
+  static Walks walks(const BackwardConfiguration &configuration, Target target);
 
   std::vector<Walker> walkers;
   Digests digests;

@@ -32,6 +32,16 @@ void Launches::addWithCounter(const Step &step, const Operands &operands, bool h
     launches[launchCount++] = {&step.launcher(), counter};
 }
 
+void Launches::addIndependent(const Step &step, const Operands &operands, bool hasWork) {
+  const size_t index = launchCount;
+  add(step, operands, hasWork);
+  if (!hasWork)
+    return;
+  launches[index].isIndependent = true;
+  if (index > 0 && launches[index - 1].isIndependent)
+    step.launcher().allowOverlap(blocks[index]);
+}
+
 void Launches::enqueue(const kiln_launch_options &options) {
   if (launchCount == 0)
     return;
@@ -44,9 +54,9 @@ void Launches::enqueue(const kiln_launch_options &options) {
   kiln_launch_options own = options;
   own.workspace_bytes = kCounterWords * sizeof(int32_t);
   for (size_t index = 0; index < launchCount; ++index) {
-    const auto [launcher, counter] = launches[index];
-    own.workspace = counter;
-    launcher->launch(blocks[index], own, counter ? TicketCounter::Zeroed : TicketCounter::Needless);
+    own.workspace = launches[index].counter;
+    launches[index].launcher->launch(
+        blocks[index], own, own.workspace ? TicketCounter::Zeroed : TicketCounter::Needless);
   }
 }
 

@@ -21,6 +21,9 @@ public:
   void add(const Step &step, const Operands &operands, bool hasWork = true);
   /// The same, with a counter that an earlier kernel zeroes, or with null if it is needless.
   void addWithCounter(const Step &step, const Operands &operands, bool hasWork, void *counter);
+  /// As `add`. Of successive launches that are added so, none may need another's results. They then
+  /// work side by side, so that each takes the multiprocessors that the others leave idle.
+  void addIndependent(const Step &step, const Operands &operands, bool hasWork);
 
   /// A word beside the counters, which is zero at first as they are.
   Tensor zeroedWord();
@@ -36,6 +39,7 @@ private:
   struct Launch {
     const Launcher *launcher;
     void *counter;
+    bool isIndependent = false;
   };
 
   Tensor counters;

@@ -58,6 +58,22 @@ void prefetchTensorMaps(Emitter &e) {
                              /*tensormap=*/true);
 }
 
+/// What comes before this runs beside the stream's previous kernel, and with `overlapOffset` the
+/// rest may too.
+void followPreviousKernel(Emitter &e) {
+  e.launch.startsEarly = true;
+  e.launch.overlapOffset = reserveArgument(e.launch, sizeof(uint32_t), sizeof(uint32_t));
+  Int overlaps(e.b, e.arguments.scalar({.offset = e.launch.overlapOffset}, e.b.getI32Type()));
+  emitIf(e, overlaps.equals(0), [&] { awaitPreviousKernel(e.b); });
+  allowNextKernel(e.b);
+}
+
+/// Later work waits only for this kernel, so one block must not end before the previous one does.
+void outlastPreviousKernel(Emitter &e, RoleOp role) {
+  if (role == *e.kernel.getOps<RoleOp>().begin())
+    emitIf(e, e.machine.block().equals(0), [&] { awaitPreviousKernel(e.b); });
+}
+
 } // namespace
 
 void lowerRoles(Emitter &e, func::FuncOp kernel) {
@@ -65,9 +81,7 @@ void lowerRoles(Emitter &e, func::FuncOp kernel) {
   // The channels' barriers are initialised by now.
   NVVM::FenceMbarrierInitOp::create(e.b);
   auto start = NVVM::Barrier0Op::create(e.b);
-  // All of that ran beside the stream's previous kernel. The next may now do the same.
-  e.launch.startsEarly = true;
-  followPreviousKernel(e.b);
+  followPreviousKernel(e);
 
   const RegisterBudget budget(kernel);
   auto setRegisters = [&](int count) {
@@ -81,14 +95,19 @@ void lowerRoles(Emitter &e, func::FuncOp kernel) {
     Int own = freshWarp(e.b) - e.warpsBefore;
     for (RoleOp role : roles)
       if (!role.getWorkers())
-        emitIf(e, own.equals(--warp), [&] { lowerProducer(e, role); });
+        emitIf(e, own.equals(--warp), [&] {
+          lowerProducer(e, role);
+          outlastPreviousKernel(e, role);
+        });
   };
   auto workersThatAre = [&](bool late) {
     return [&, late] {
       setRegisters(late ? budget.late : budget.worker);
       for (RoleOp role : roles)
-        if (role.getWorkers() && role.getLate() == late)
+        if (role.getWorkers() && role.getLate() == late) {
           lowerWorkers(e, role);
+          outlastPreviousKernel(e, role);
+        }
     };
   };
   auto workers = [&] {
