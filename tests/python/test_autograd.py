@@ -107,6 +107,20 @@ def test_backward_by_hand_equals_autograd(device):
     torch.testing.assert_close(gradients.delta, delta)
 
 
+@pytest.mark.parametrize("options", [{}, {"window": (9, 9)}], ids=["one pass", "two"])
+def test_a_lone_key_gives_q_and_k_no_gradient(device, options):
+    q, k, v = (x.requires_grad_() for x in draw(device, 6, 1, heads=(2, 2)))
+
+    def gradients(loss, **more):
+        out, lse = kiln.attention(q, k, v, return_lse=True, **options, **more)
+        return torch.autograd.grad(loss(out, lse), (q, k))
+
+    assert not any(x.any() for x in gradients(lambda out, _: out.square().sum()))
+    assert all(x.any() for x in gradients(lambda _, lse: lse.sum()))
+    sinks = torch.zeros(2, device=device)
+    assert all(x.any() for x in gradients(lambda out, _: out.square().sum(), sinks=sinks))
+
+
 @pytest.mark.parametrize("options", [{}, {"window": (3, 3)}, {"precision": "fp8"}], ids=str)
 def test_keys_that_no_head_reads(device, options):
     q, k, v = learning(device, heads=(0, 2))

@@ -147,6 +147,7 @@ void BackwardPlan::takeForwardResults(Operands &operands, const Shape &shape,
   operands.read("lse", rowsIf(!options.isDelayed, "lse", forward.lse));
   if (arguments.lse_gradient && backward.has_all_keys)
     refuse("lse_gradient: the plan's has_all_keys promises that there is none");
+  operands.pass("has_all_scores", int64_t{backward.has_all_keys && !options.has_sinks});
   operands.read("lse_gradient",
                 rowsIf(arguments.lse_gradient != nullptr, "lse_gradient", arguments.lse_gradient));
 }

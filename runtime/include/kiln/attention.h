@@ -364,7 +364,7 @@ typedef struct kiln_backward_options {
   kiln_dtype out_gradient_dtype;
   int32_t out_gradient_block; ///< As in kiln_descale_blocks.
   /// Promises that out and lse come from these keys alone, and that there is no lse_gradient. That
-  /// saves work under `precision`.
+  /// saves work under `precision`, and gives q and k exact zeros in a sequence with one key.
   bool has_all_keys;
 } kiln_backward_options;
 
