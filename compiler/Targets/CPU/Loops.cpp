@@ -16,29 +16,29 @@ Term countFrom(Term first, int lanes) {
 
 // `scf` hands its callbacks the very builder that it was given, so terms follow it into a body.
 
-Values accumulate(ImplicitLocOpBuilder &b, int64_t end, int64_t step, ValueRange initial,
-                  function_ref<Values(Term, ValueRange)> body) {
+static Values accumulate(Span span, int64_t step, ValueRange initial,
+                         function_ref<Values(Term, ValueRange)> body) {
+  ImplicitLocOpBuilder &b = span.first.builder();
   auto fill = [&](OpBuilder &, Location, Value index, ValueRange carried) {
     scf::YieldOp::create(b, body({b, index}, carried));
   };
-  return scf::ForOp::create(b, position(b, 0), position(b, end), position(b, step), initial, fill)
-      .getResults();
+  return scf::ForOp::create(b, span.first, span.end, position(b, step), initial, fill).getResults();
 }
 
-void forEach(ImplicitLocOpBuilder &b, int64_t end, int64_t step, function_ref<void(Term)> body) {
-  accumulate(b, end, step, {}, [&](Term index, ValueRange) {
+Values accumulate(ImplicitLocOpBuilder &b, int64_t end, int64_t step, ValueRange initial,
+                  function_ref<Values(Term, ValueRange)> body) {
+  return accumulate({position(b, 0), position(b, end)}, step, initial, body);
+}
+
+void forEach(Span span, function_ref<void(Term)> body, int64_t step) {
+  accumulate(span, step, {}, [&](Term index, ValueRange) {
     body(index);
     return Values();
   });
 }
 
-void forEach(Span span, function_ref<void(Term)> body) {
-  ImplicitLocOpBuilder &b = span.first.builder();
-  auto fill = [&](OpBuilder &, Location, Value index, ValueRange) {
-    body({b, index});
-    scf::YieldOp::create(b);
-  };
-  scf::ForOp::create(b, span.first, span.end, position(b, 1), ValueRange(), fill);
+void forEach(ImplicitLocOpBuilder &b, int64_t end, int64_t step, function_ref<void(Term)> body) {
+  forEach({position(b, 0), position(b, end)}, body, step);
 }
 
 void forEachBlock(ImplicitLocOpBuilder &b, int64_t end, int64_t size,
@@ -60,6 +60,10 @@ Value branch(Term condition, function_ref<Value()> ifTrue, function_ref<Value()>
   };
   auto op = scf::IfOp::create(b, condition, yielding(ifTrue), yielding(ifFalse));
   return op.getNumResults() == 0 ? Value() : op.getResult(0);
+}
+
+void onlyIf(Term condition, function_ref<void()> body) {
+  branch(condition, [&] { return body(), Value(); }, [] { return Value(); });
 }
 
 } // namespace kiln::cpu

@@ -25,7 +25,7 @@ struct Span {
   Term first, end;
 };
 
-void forEach(Span span, llvm::function_ref<void(Term)> body);
+void forEach(Span span, llvm::function_ref<void(Term)> body, int64_t step = 1);
 
 /// Covers `end` positions with a loop over blocks of `size`, and then one smaller block if any are
 /// left, so that `body` always knows its block's size.
@@ -35,5 +35,7 @@ void forEachBlock(mlir::ImplicitLocOpBuilder &b, int64_t end, int64_t size,
 /// An `scf.if` whose branches both give a value, or both give none.
 mlir::Value branch(Term condition, llvm::function_ref<mlir::Value()> ifTrue,
                    llvm::function_ref<mlir::Value()> ifFalse);
+
+void onlyIf(Term condition, llvm::function_ref<void()> body);
 
 } // namespace kiln::cpu

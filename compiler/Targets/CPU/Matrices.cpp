@@ -94,10 +94,8 @@ void emitDot(ImplicitLocOpBuilder &b, const Processor &processor, const Buffer &
 
   forEachBlock(b, result.width(), patch.columns, [&](Term left, int64_t columns) {
     forEachBlock(b, result.height(), patch.rows, [&](Term top, int64_t rows) {
-      auto emit = [&] {
-        return emitBlock(top, rows, left, llvm::divideCeilSigned(columns, lanes)), Value();
-      };
-      branch((top < wanted.end) & (top + rows > wanted.first), emit, [] { return Value(); });
+      onlyIf((top < wanted.end) & (top + rows > wanted.first),
+             [&] { emitBlock(top, rows, left, llvm::divideCeilSigned(columns, lanes)); });
     });
   });
 }
