@@ -298,7 +298,7 @@ def test_refusals():
     wrapper, (q, cache) = batch.paged()
     decoder = flashinfer.BatchDecodeWithPagedKVCacheWrapper
     for message, call in {
-        "q: the plan is for torch.float16": lambda: wrapper.run(q.bfloat16(), cache),
+        "q.dtype: the plan is for torch.float16": lambda: wrapper.run(q.bfloat16(), cache),
         "k: the plan is for": lambda: wrapper.run(q, [x[:, :8] for x in cache]),
         "out: expected dtype": lambda: wrapper.run(q, cache, out=q.float()),
         "call plan before run": lambda: decoder(batch.workspace).run(q, cache),

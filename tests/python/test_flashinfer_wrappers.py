@@ -88,8 +88,10 @@ def test_mla_on_an_fp8_cache(device, rotary):
     keys = latent[0].double() * torch.tensor([0.5] * 512 + [2.0] * rotary, device=device)
     found = wrapper.run(*parts, return_lse=True, ckv_scale=0.5, kpe_scale=2.0)
     assert_near(found, one_request(q, keys, keys[..., :512], True, sm_scale=0.05))
-    with pytest.raises(ValueError, match=r"^ckv_scale: an fp8 cache needs"):
+    with pytest.raises(ValueError, match=r"^ckv_scale and kpe_scale are required"):
         wrapper.run(*parts)
+    with pytest.raises(ValueError, match=r"^kpe_scale: an fp8 cache needs a positive one"):
+        wrapper.run(*parts, ckv_scale=0.5, kpe_scale=0.0)
 
 
 @pytest.mark.parametrize("queries", [(1, 1), (5, 20)], ids=["decode", "prefill"])

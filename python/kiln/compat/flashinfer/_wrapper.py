@@ -220,10 +220,12 @@ class Wrapper:
         """`changes` replace fields of the plan's variant, unless they are None."""
         plan = self._planned()
         for name, x, end, dtype in zip("qkv", inputs, plan.ends, plan.dtypes, strict=True):
-            if (x.shape[-len(end) :], x.dtype) != (end, dtype):
+            if x.dtype != dtype:
+                raise ValueError(f"{name}.dtype: the plan is for {dtype}, but got {x.dtype}")
+            if x.shape[-len(end) :] != end:
                 raise ValueError(
-                    f"{name}: the plan is for {dtype} (..., {', '.join(map(str, end))}), "
-                    f"but got {x.dtype} {tuple(x.shape)}"
+                    f"{name}: the plan is for (..., {', '.join(map(str, end))}), "
+                    f"but got {tuple(x.shape)}"
                 )
         variant = plan.variant
         if changes := {name: x for name, x in changes.items() if x is not None}:

@@ -135,7 +135,10 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
         self._planned()
         each = q_len_per_req or self._queries_each
         if len(q) != self._batch * each:
-            raise ValueError(f"q: expected {self._batch * each} queries, got {len(q)}")
+            raise ValueError(
+                f"q: expected {self._batch * each} queries, for {self._batch} requests and a "
+                f"q_len_per_req of {each}, but got {len(q)}"
+            )
         q = q.unflatten(0, (self._batch, each))
         run = Run(q_scale, k_scale, v_scale, out, lse, return_lse, sinks).scaled_by(scales)
         inputs = q, *keys_and_values(paged_kv_cache, self._kv_layout)

@@ -82,9 +82,14 @@ class BatchMLAPagedAttentionWrapper(Wrapper):
         """The queries are (T, H, ...), and the caches (pages, page size, ...)."""
         refuse(ckv_scale_arr=ckv_scale_arr)
         more: kiln.Options = {"qv": q_nope}
-        is_fp8 = self._planned().dtypes[1].itemsize == 1
+        dtype, cached, _ = self._planned().dtypes
+        is_fp8 = cached.itemsize == 1
+        if q_nope.dtype != dtype:
+            raise ValueError(f"q_nope.dtype: the plan is for {dtype}, but got {q_nope.dtype}")
+        if is_fp8 and None in (ckv_scale, kpe_scale):
+            raise ValueError("ckv_scale and kpe_scale are required, since the cache is in fp8")
         for name, scale in ("ckv_scale", ckv_scale), ("kpe_scale", kpe_scale):
-            if (scale is not None) != is_fp8 or (scale is not None and not 0 < scale < math.inf):
+            if scale is not None and not (is_fp8 and 0 < scale < math.inf):
                 raise ValueError(f"{name}: an fp8 cache needs a positive one, and others take none")
         if ckv_scale is not None and kpe_scale is not None:
             more["k_descale"] = q_pe.new_full((), kpe_scale, dtype=torch.float32)
