@@ -95,7 +95,7 @@ public:
     const int64_t chunk = kBulkAlignment / (isFp8(k.dtype) || isFp8(values.out_dtype) ? 1 : 2);
     const bool widens = isFp8(k.dtype) && isHalf(values.dtype) && !values.token_descales;
     const Decoder::Form form{tileWidth(values.head_dim), tileWidth(values.value_dim), values.has_qv,
-                             widens};
+                             isHalf(k.dtype), widens};
     const bool isForCpu = values.device.type == KILN_DEVICE_CPU;
     if (values.splits != KILN_SPLITS_BALANCED || !values.few_rows || values.batch_invariant ||
         (group > 1 && !values.fold_heads) || values.strided || values.precision ||

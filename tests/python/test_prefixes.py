@@ -83,6 +83,13 @@ def test_random_trees(device, seed):
     check_attention(*forest.inputs, **forest.options, share_prefixes=True)
 
 
+def test_drafts_of_many_rows(device):
+    paths = [([("a", 41)], 9), ([], 300), ([("a", 41)], 70), ([("a", 41)], 7)]
+    forest = Forest(device, paths, queries=[7, 1, 5, 7], heads=(8, 2))
+    assert any(forest.shared())
+    check_attention(*forest.inputs, **forest.options, share_prefixes=True)
+
+
 def test_softcap_and_sinks(device):
     forest = two_groups(device)
     options = {"softcap": 2.0, "sinks": torch.full((4,), 6.0, device=device)}

@@ -25,20 +25,25 @@ int64_t ticketsAtATime(const Step &decode, kiln_device device) {
 } // namespace
 
 std::span<const int> Decoder::heightsFor(Form form, bool isForCpu) {
-  static constexpr std::array kHeights{1, 4, 8, 16};
+  static constexpr std::array kHeights{1, 4, 8, 16, 32};
   const int width = std::max(form.headWidth, form.valueWidth);
   // In MLA a warp wins only where attention_forward would widen the cache through shared memory.
   if (form.hasQv ? !form.widens || form.headWidth != 64 || form.valueWidth != 512 : width > 256)
     return {};
-  return std::span(kHeights).first(form.hasQv || width <= 128 ? 4 : 3).subspan(isForCpu ? 0 : 2);
+  // Two warps can share rows that are too many for one. Each would widen an fp8 cache by itself.
+  const size_t forOneWarp = width <= 128 ? 4 : 3;
+  const bool mayShare = form.hasQv || form.isHalf;
+  return std::span(kHeights).first(forOneWarp + (mayShare ? 1 : 0)).subspan(isForCpu ? 0 : 2);
 }
 
 std::span<const int> Decoder::heightsFor(const nlohmann::json &constants, bool isForCpu) {
-  const bool widens = constants.value("k_descale", "") == "PerHead" &&
-                      (constants.at("T") == "f16" || constants.at("T") == "bf16");
-  return heightsFor(
-      Form{constants.at("HEAD_DIM"), constants.at("VALUE_DIM"), hasQv(constants), widens},
-      isForCpu);
+  const auto isHalf = [&](const char *name) {
+    return constants.at(name) == "f16" || constants.at(name) == "bf16";
+  };
+  const bool widens = constants.value("k_descale", "") == "PerHead" && isHalf("T");
+  return heightsFor(Form{constants.at("HEAD_DIM"), constants.at("VALUE_DIM"), hasQv(constants),
+                         isHalf("KV_T"), widens},
+                    isForCpu);
 }
 
 std::vector<Module> Decoder::modules(const Module &forward, int rows, bool sharesPrefixes,
@@ -73,7 +78,7 @@ std::vector<Module> Decoder::standIns(const Module &forward, bool isForCpu) {
 
 Decoder::Decoder(const Step &decode, kiln_device device)
     : atATime(ticketsAtATime(decode, device)), most(atATime),
-      lanesToAHead(partsOf(decode) * decode.constant("ABREAST")), crew(decode.constant("CREW")),
+      lanesToAHead(decode.valueParts() * decode.constant("ABREAST")), crew(decode.constant("CREW")),
       blockQ(decode.constant("BLOCK_Q")), blockK(decode.constant("BLOCK_K")),
       fixedCost(decode.constant("FIXED_COST")), width(decode.constant("BLOCK_V")) {
   if (device.type == KILN_DEVICE_CPU)

@@ -7,11 +7,6 @@
 
 namespace kiln::attention {
 
-/// Wide values are computed in several, by this kernel as by attention_forward.
-inline int64_t partsOf(const Step &attend) {
-  return divideUp(attend.constant("VALUE_DIM"), attend.constant("BLOCK_V"));
-}
-
 /// Immutable, so threads may share it.
 class Decoder {
 public:
@@ -24,10 +19,11 @@ public:
   struct Form {
     int headWidth, valueWidth;
     bool hasQv;
-    bool widens; ///< Whether k and v are in fp8, with descales by head, under a q of 16 bits.
+    bool isHalf; ///< Whether k and v have 16 bits,
+    bool widens; ///< or are in fp8, with descales by head, under a q of 16 bits.
   };
 
-  /// The heights that a sequence's tile may have, lowest first. On a GPU, one warp holds all of its
+  /// The heights that a sequence's tile may have, lowest first. On a GPU, a warp holds all of its
   /// columns, and multiplies eight rows at a time. The CPU pays for each row.
   static std::span<const int> heightsFor(Form form, bool isForCpu);
   static std::span<const int> heightsFor(const nlohmann::json &constants, bool isForCpu);

@@ -81,7 +81,7 @@ struct ForwardPlan::Kernels {
 
   Kernels(const Configuration &given, Loader loader)
       : attend(loader.next()), status(given), blockQ(attend.constant("BLOCK_Q")),
-        parts(partsOf(attend)), workers(openDevice(given.device()).workers()) {
+        parts(attend.valueParts()), workers(openDevice(given.device()).workers()) {
     if (given.routesPrompts)
       prompts.emplace(loader.next());
     if (given.narrows)
@@ -206,7 +206,7 @@ void ForwardPlan::takeResults(Operands &operands, const Shape &shape,
   operands.expectApart([&](const Tensor &written, const Tensor &other) {
     const std::string_view name = other.name;
     return &written == &out && (name == "q" || name == "qv") && kernels->parts == 1 &&
-           (!kernels->prompts || partsOf(*kernels->prompts) == 1) && coincide(out, other);
+           (!kernels->prompts || kernels->prompts->valueParts() == 1) && coincide(out, other);
   });
 }
 
@@ -254,7 +254,8 @@ void ForwardPlan::run(Operands &operands, const Arguments &arguments,
     operands.pass("query_lengths.longest_reply", kLongestReply);
     if (const Tensor &q = operands["q"]; q.shape[kToken] > kLongestReply) {
       const Step &prompts = *kernels->prompts;
-      checkTickets(q, {deal.layout, deal.batch, prompts.constant("BLOCK_Q"), 1, partsOf(prompts)});
+      checkTickets(q,
+                   {deal.layout, deal.batch, prompts.constant("BLOCK_Q"), 1, prompts.valueParts()});
       launches.add(prompts, operands, hasWork);
     }
   }

@@ -1,5 +1,6 @@
 #include "runtime/Attention/Run/Step.h"
 
+#include "runtime/Attention/Run/Limits.h"
 namespace kiln::attention {
 
 static const kiln_argument &captured(const Operands &operands, std::string_view name) {
@@ -21,6 +22,8 @@ Step::Step(kiln_image image, kiln_device device) : kernel(std::move(image), std:
 int64_t Step::constant(const char *name) const {
   return kernel.image().entry->image.constants.value(name, int64_t{1});
 }
+
+int64_t Step::valueParts() const { return divideUp(constant("VALUE_DIM"), constant("BLOCK_V")); }
 
 int64_t Step::residents() const {
   return kernel.image().entry->image.schedule.value("residents", 1);

@@ -21,6 +21,8 @@ public:
 
   /// As compiled, whether by default or by the schedule table.
   int64_t constant(const char *name) const;
+  /// Into how many tickets a kernel that attends cuts the values' columns.
+  int64_t valueParts() const;
   /// How many blocks its schedule puts on each multiprocessor.
   int64_t residents() const;
 
