@@ -19,6 +19,8 @@ from kiln.compat._aten import Overrides
 
 __all__ = ["scaled_dot_product_attention"]
 
+_Shape = tuple[int, ...]
+
 _NAMES = {
     "q": "query",
     "k": "key",
@@ -62,42 +64,61 @@ def scaled_dot_product_attention(
     for name, x in tensors.items():
         if expect_tensor(name, x).dim() < 2:
             raise ValueError(f"{name} must be a dense tensor with 2 or more axes")
-    # Each view costs the host a microsecond or two, so none is made that would change nothing.
-    rank = max(query.dim(), key.dim(), value.dim())
-    q, k, v = (x if x.dim() >= 4 else x[(None,) * (4 - x.dim())] for x in tensors.values())
-    of_q, of_k, of_v = tuple(q.shape), tuple(k.shape), tuple(v.shape)
-    outer = of_q[:-3]
-    if not outer == of_k[:-3] == of_v[:-3]:
-        outer = tuple(torch.broadcast_shapes(outer, of_k[:-3], of_v[:-3]))
-    heads, kv_heads = _heads(of_q[-3], of_k[-3], of_v[-3], enable_gqa)
+    options = _masking(attn_mask, is_causal, query.shape[-2], key.shape[-2])
+    options["scale"] = scale
+    if dropout_p not in (0, 1):
+        options["dropout"] = dropout_p
+    if _are_aligned(tuple(query.shape), tuple(key.shape), tuple(value.shape), enable_gqa):
+        out = _attend(query, key, value, options)
+    else:
+        out = _attend_broadcast((query, key, value), enable_gqa, options)
+    return out * 0 if dropout_p == 1 else out
+
+
+def _masking(attn_mask: Tensor | None, is_causal: bool, queries: int, keys: int) -> dict[str, Any]:
+    if is_causal_bias(attn_mask):
+        if is_causal:
+            raise ValueError("attn_mask: a CausalBias and is_causal exclude each other")
+        return {"causal": True, "top_left": _is_top_left(attn_mask, queries, keys)}
+    options: dict[str, Any] = {"causal": True, "top_left": True} if is_causal else {}
+    if attn_mask is not None:
+        is_bool = expect_tensor("attn_mask", attn_mask).dtype == torch.bool
+        options["mask" if is_bool else "bias"] = attn_mask
+    return options
+
+
+def _are_aligned(q: _Shape, k: _Shape, v: _Shape, enable_gqa: bool) -> bool:
+    """Most calls need no broadcasting, whose views would each cost the host a microsecond."""
+    if not (len(q) == len(k) == len(v) == 4 and q[0] == k[0] == v[0] and k[1] == v[1]):
+        return False
+    return _heads(q[1], k[1], v[1], enable_gqa) == (q[1], k[1])
+
+
+def _attend(q: Tensor, k: Tensor, v: Tensor, options: dict[str, Any]) -> Tensor:
+    with Spelling(_NAMES):
+        out: Tensor = attention(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), **options)
+    return out.transpose(1, 2)
+
+
+def _attend_broadcast(
+    inputs: tuple[Tensor, Tensor, Tensor], enable_gqa: bool, options: dict[str, Any]
+) -> Tensor:
+    """For any number of axes, which may broadcast."""
+    rank = max(x.dim() for x in inputs)
+    q, k, v = (x[(None,) * max(4 - x.dim(), 0)] for x in inputs)
+    outer = tuple(torch.broadcast_shapes(q.shape[:-3], k.shape[:-3], v.shape[:-3]))
+    heads, kv_heads = _heads(q.shape[-3], k.shape[-3], v.shape[-3], enable_gqa)
 
     def batched(x: Tensor, count: int) -> Tensor:
-        if len(outer) == 1 and tuple(x.shape)[:-2] == (*outer, count):
-            return x
         if x.shape[-3] not in (1, count):
             x = x.repeat_interleave(count // x.shape[-3], dim=-3)
         return x.expand(*outer, count, *x.shape[-2:]).flatten(0, -4)
 
-    options: dict[str, Any] = {"causal": True, "top_left": True} if is_causal else {}
-    if is_causal_bias(attn_mask):
-        if is_causal:
-            raise ValueError("attn_mask: a CausalBias and is_causal exclude each other")
-        options = {"causal": True, "top_left": _is_top_left(attn_mask, q.shape[-2], k.shape[-2])}
-    elif attn_mask is not None:
-        mask = expect_tensor("attn_mask", attn_mask)
-        if len(outer) > 1 and mask.dim() > 3:
-            mask = batched(mask, mask.shape[-3])
-        options["mask" if mask.dtype == torch.bool else "bias"] = mask
-    if dropout_p not in (0, 1):
-        options["dropout"] = dropout_p
-
-    inputs = batched(q, heads), batched(k, kv_heads), batched(v, kv_heads)
-    with Spelling(_NAMES):
-        out: Tensor = attention(*[x.transpose(1, 2) for x in inputs], scale=scale, **options)
-    if dropout_p == 1:
-        out = out * 0
-    out = out.transpose(1, 2)
-    return out if rank == 4 else torch.unflatten(out, 0, outer)[(0,) * (4 - rank)]
+    for name in "mask", "bias":
+        if name in options and len(outer) > 1 and options[name].dim() > 3:
+            options[name] = batched(options[name], options[name].shape[-3])
+    out = _attend(batched(q, heads), batched(k, kv_heads), batched(v, kv_heads), options)
+    return torch.unflatten(out, 0, outer)[(0,) * max(4 - rank, 0)]
 
 
 def _heads(of_query: int, of_key: int, of_value: int, enable_gqa: bool) -> tuple[int, int]:

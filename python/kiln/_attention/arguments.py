@@ -15,7 +15,7 @@ from kiln._torch.tensors import descales_by_token, expect_tensor, tokens_first
 
 _OF_MODS = {"score_mod", "mask_mod", "block_mask"}
 KEYWORDS = {*_native.KEYWORDS, *LISTS_BY_KEY, "kv_layout", "deterministic"}
-_PASSED_ON = KEYWORDS - _OF_MODS - {"kv_layout", "dropout", "dropout_seed"}
+_PASSED_ON = KEYWORDS - _OF_MODS - {"kv_layout", "dropout_seed"}
 
 
 def arguments_of(
@@ -23,7 +23,7 @@ def arguments_of(
 ) -> Given:
     """In k and v, tokens then come before heads. In a backward pass, dropout needs its seed."""
     is_usual = not is_dynamo_compiling() and type(q) is type(v) is Tensor
-    if is_usual and _PASSED_ON.issuperset(options):
+    if is_usual and _PASSED_ON.issuperset(options) and not options.get("dropout"):
         return {"q": q, "k": k, "v": v, **options}
 
     inputs = {"q": q, "k": k, "v": v}
