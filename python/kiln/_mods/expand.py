@@ -87,12 +87,13 @@ def trace_mod(
     if not callable(mod):
         raise TypeError(f"{name} must be a function, not {type(mod).__name__}")
     trace, is_score = Trace(device, copies), name == "score_mod"
-    is_compiling = torch.compiler.is_dynamo_compiling()
     arguments = [trace.argument(axis) for axis in _MODS[name]]
     try:
-        returned = (
-            call_in_disguise(mod, arguments, sources or ()) if is_compiling else mod(*arguments)
-        )
+        # Asked any earlier, the answer could outlive a graph break.
+        if torch.compiler.is_dynamo_compiling():
+            returned = call_in_disguise(mod, arguments, sources or ())
+        else:
+            returned = mod(*arguments)
         result = trace.lift(returned)
     except (TypeError, AttributeError) as error:
         if torch.compiler.is_dynamo_compiling():
@@ -106,7 +107,7 @@ def trace_mod(
     if is_ambiguous and result.axes & QUERY:
         raise ValueError(f"{name} {_WHOSE_POSITIONS}")
 
-    spell = _record if is_compiling else _remembered_record
+    spell = _record if torch.compiler.is_dynamo_compiling() else _remembered_record
     text = spell(name, (*trace.annotations,), (*trace.steps,), result.step, result.axes, extents)
     is_heavy = trace.gathers or (not is_score and trace.steps_by_key > _STEPS_OF_A_LIGHT_MASK)
     options: dict[str, Any] = {name: text, "mods_gather": is_heavy}
