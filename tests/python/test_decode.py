@@ -106,7 +106,7 @@ def test_few_rows_take_one_kernel_however_many_the_sequences(device, queries, mo
     check_attention(*inputs, **layout)
 
 
-@pytest.mark.parametrize(("queries", "head_dim"), [(5, 64), (8, 128), (3, 256)])
+@pytest.mark.parametrize(("queries", "head_dim"), [(4, 192), (3, 256)])
 def test_two_warps_share_the_rows_of_a_draft(device, queries, head_dim, monkeypatch):
     inputs, layout = paged_call(device, queries, [900, 0, 2, 130], heads=(8, 2), head_dim=head_dim)
     assert kiln.cache.entry_for(*inputs, **layout)["name"].startswith("attention_decode")

@@ -85,7 +85,7 @@ def test_random_trees(device, seed):
 
 def test_drafts_of_many_rows(device):
     paths = [([("a", 41)], 9), ([], 300), ([("a", 41)], 70), ([("a", 41)], 7)]
-    forest = Forest(device, paths, queries=[7, 1, 5, 7], heads=(8, 2))
+    forest = Forest(device, paths, queries=[4, 1, 3, 4], heads=(8, 2), head_dim=256)
     assert any(forest.shared())
     check_attention(*forest.inputs, **forest.options, share_prefixes=True)
 

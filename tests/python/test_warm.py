@@ -75,8 +75,7 @@ def test_limits_leave_kernels_out(tmp_path):
         paths = kiln.warm([LAYER], bundle=tmp_path, target="cpu", **DECODE | limits)
         return sorted(x["FEW_ROWS"] for x in attending(paths))
 
-    assert tiles() == []
-    assert tiles(max_tokens=12) == [True]
+    assert tiles() == [True]
     assert tiles(max_tokens=100) == [False, True]
 
 
@@ -94,8 +93,7 @@ def test_a_cache_that_cannot_be_written_leaves_the_kernels_in_memory(tmp_path):
 
 def test_a_layer_takes_attentions_keywords():
     options = {"window": (7, 0), "softcap": 30.0, "sinks": torch.zeros(4), "query_offset": 3}
-    limits = DECODE | {"max_tokens": 12}
-    (kernel,) = attending(kiln.warm([LAYER | options], device="cpu", **limits))
+    (kernel,) = attending(kiln.warm([LAYER | options], device="cpu", **DECODE))
     assert (kernel["score"], kernel["sinks"]) == (["Softcap"], "Sinks")
     assert kiln.warm([LAYER | options | {"sinks": True}], device="cpu", **DECODE)
 

@@ -229,12 +229,11 @@ TEST(Planner, FewRowsDecodeInOneLaunch) {
   EXPECT_EQ(rowsOf(Call(1, 16, 8, 8).paged()), 8);
   EXPECT_EQ(rowsOf(Call(1, 16, 8, 8).paged().on(KILN_DEVICE_CPU)), 1);
   EXPECT_EQ(rowsOf(Call(1, 16, 16, 8, 256).paged()), 8);
-  EXPECT_EQ(rowsOf(Call(5, 16, 32, 8).paged()), 32);
   EXPECT_EQ(rowsOf(Call(1, 16, 16, 1, 256).paged()), 16);
   EXPECT_EQ(rowsOf(latentCall(16, KILN_DTYPE_E4M3)), 16);
   for (const Call &other :
        {latentCall(16, KILN_DTYPE_BF16), latentCall(32, KILN_DTYPE_E4M3),
-        Call(9, 16, 32, 8).paged(), Call(2, 16, 16, 1, 256).paged(), Call(1, 16, 8, 8, 512).paged(),
+        Call(5, 16, 32, 8).paged(), Call(2, 16, 16, 1, 256).paged(), Call(1, 16, 8, 8, 512).paged(),
         Call(1, 16, 8, 8, 100).paged(), Call(1, 16, 8, 8).paged().where(isInvariant)})
     EXPECT_EQ(rowsOf(other), 0);
 }

@@ -25,15 +25,14 @@ int64_t ticketsAtATime(const Step &decode, kiln_device device) {
 } // namespace
 
 std::span<const int> Decoder::heightsFor(Form form, bool isForCpu) {
-  static constexpr std::array kHeights{1, 4, 8, 16, 32};
+  static constexpr std::array kHeights{1, 4, 8, 16};
   const int width = std::max(form.headWidth, form.valueWidth);
   // In MLA a warp wins only where attention_forward would widen the cache through shared memory.
   if (form.hasQv ? !form.widens || form.headWidth != 64 || form.valueWidth != 512 : width > 256)
     return {};
   // Two warps can share rows that are too many for one. Each would widen an fp8 cache by itself.
-  const size_t forOneWarp = width <= 128 ? 4 : 3;
-  const bool mayShare = form.hasQv || form.isHalf;
-  return std::span(kHeights).first(forOneWarp + (mayShare ? 1 : 0)).subspan(isForCpu ? 0 : 2);
+  const bool takesAll = width <= 128 || form.hasQv || form.isHalf;
+  return std::span(kHeights).first(takesAll ? 4 : 3).subspan(isForCpu ? 0 : 2);
 }
 
 std::span<const int> Decoder::heightsFor(const nlohmann::json &constants, bool isForCpu) {
