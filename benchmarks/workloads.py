@@ -54,7 +54,9 @@ class Attention:
     def contenders(self) -> Mapping[str, AttentionContender]:
         if self.dtype.itemsize == 1:
             return contenders.FP8_ATTENTION
-        return contenders.CPU_ATTENTION if self.device == "cpu" else contenders.GPU_ATTENTION
+        every = contenders.CPU_ATTENTION if self.device == "cpu" else contenders.GPU_ATTENTION
+        # Rounding q and k to fp8 would move such wide scores by a whole unit.
+        return {name: x for name, x in every.items() if name != "kiln-fp8" or self.deviation == 1}
 
     def draw(self) -> Problem:
         q, k, v = self.draw_packed()
