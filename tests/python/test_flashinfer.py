@@ -187,6 +187,16 @@ def test_the_lse_is_to_base_2_and_a_sink_is_in_it(device):
     assert lse.tolist() == [pytest.approx([3] * HEADS)]
 
 
+def test_hints_for_other_back_ends_change_nothing():
+    batch = Batch("cpu")
+    wrapper, inputs = batch.paged(
+        seq_lens_q=batch.qo_indptr.diff(), max_token_per_sequence=70, max_sequence_kv=300
+    )
+    assert wrapper.workspace_size(batch.qo_indptr, *batch.pages) == (0, 0)
+    out = wrapper.run(*inputs, skip_softmax_threshold_scale_factor=1000.0)
+    assert_same_bits(out, batch.paged()[0].run(*inputs))
+
+
 def test_a_window_that_only_the_run_has_is_honoured(device):
     batch = Batch(device)
     wrapper, inputs = batch.paged(causal=True)
@@ -284,6 +294,9 @@ def test_append(device, kv_layout):
     places = flashinfer.get_batch_indices_positions(batch.qo_indptr.to(device), lengths, 80)
     assert places[0].tolist() == [0] + [1] * 70 + [2] * 9
     assert places[1].tolist() == [299, *range(70), *range(24, 33)]
+    given = [torch.empty_like(x) for x in places]
+    flashinfer.get_batch_indices_positions(batch.qo_indptr.to(device), lengths, 80, *given)
+    assert_same_bits(given, list(places))
 
     wrapper, (q, cache) = batch.paged(kv_layout)
     new = [normal(80, KV_HEADS, WIDTH, device=device).half() for _ in "kv"]
@@ -306,6 +319,7 @@ def test_refusals():
         "jit_args is not supported": lambda: decoder(batch.workspace, jit_args=[]),
         "kv_layout must be": lambda: decoder(batch.workspace, "DHN"),
         "pos_encoding_mode is 'ROPE'": lambda: batch.paged(pos_encoding_mode="ROPE"),
+        "seq_lens_q: they differ": lambda: batch.paged(seq_lens_q=integers([1, 9, 70], "cpu")),
         "custom_mask has 5 entries": lambda: batch.paged(custom_mask=torch.ones(5, dtype=bool)),
         "custom_mask must be true where": lambda: flashinfer.single_prefill_with_kv_cache(
             q, q, q, custom_mask=torch.zeros(len(q), len(q))

@@ -11,6 +11,7 @@ import kiln
 from kiln._spelling import Spelling
 from kiln._torch.no_backward import no_backward
 from kiln.compat._arguments import attend_as_given
+from kiln.compat.flashinfer._nvfp4 import widened
 from kiln.compat.flashinfer._positions import Inputs, add_alibi, with_rope
 
 Result = Tensor | tuple[Tensor, Tensor]  # out, or (out, lse)
@@ -66,6 +67,7 @@ class Run(NamedTuple):
     lse: Tensor | None = None
     return_lse: bool = False
     sinks: Tensor | None = None
+    cache_scales: tuple[Tensor, Tensor] | None = None  # Of k and v in NVFP4, laid out as they are.
     lse_unit: float = math.log2(math.e)
 
     def scaled_by(self, scales: tuple[Scale, ...]) -> "Run":
@@ -91,6 +93,8 @@ def attend(inputs: Inputs, layout: kiln.Options, variant: Variant, run: Run) -> 
         "softcap": variant.logits_soft_cap,
         "sinks": run.sinks,
     }
+    if run.cache_scales is not None or inputs[1].dtype == torch.uint8:
+        inputs = widened(inputs, run.cache_scales, options)
     if variant.pos_encoding_mode == "ROPE_LLAMA":
         inputs = with_rope(inputs, variant.rope_scale or 1.0, variant.rope_theta or 1e4, options)
     q, k, v = inputs

@@ -41,14 +41,24 @@ def add_alibi(q: Tensor, k: Tensor, longest: int, options: kiln.Options) -> Tens
     return slopes[:, None] * firsts[..., None, :]
 
 
+def take_pages(cache: Tensor, options: kiln.Options) -> Tensor | None:
+    """The ids of the pages to copy, if there are pages. The options then list those of the copy."""
+    listed = options.get("page_indices")
+    if listed is None:
+        return None
+    pages = listed.clamp(0, len(cache) - 1)
+    copied = torch.arange(len(pages), dtype=torch.int32, device=cache.device)
+    options["page_indices"] = copied.where(pages == listed, -1)  # Kiln still reports a bad id.
+    return pages
+
+
 def with_rope(inputs: Inputs, scale: float, theta: float, options: kiln.Options) -> Inputs:
-    """Turned copies of q and k. Pages are copied in the order of their list."""
+    """Turned copies of q and k."""
     q, k, v = inputs
     positions = Tokens(q, options.get("cu_seqlens_q")).following(first_queries(q, k, options))
-    pages, offsets = options.get("page_indices"), options.get("page_indptr")
+    pages, offsets = take_pages(k, options), options.get("page_indptr")
     if pages is not None and offsets is not None:
-        k, v = (x[pages.clamp(0, len(x) - 1)] for x in (k, v))
-        options["page_indices"] = torch.arange(len(pages), dtype=torch.int32, device=q.device)
+        k, v = k[pages], v[pages]
         numbers = Tokens(pages, offsets).following(torch.zeros_like(offsets[1:]))
         places = numbers[:, None] * k.shape[1] + torch.arange(k.shape[1], device=q.device)
     else:

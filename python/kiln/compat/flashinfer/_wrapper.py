@@ -25,7 +25,13 @@ from kiln.compat.flashinfer._call import (
     dtype_of,
 )
 from kiln.compat.flashinfer._positions import Inputs
-from kiln.compat.flashinfer.page import Layout, checked_layout, get_seq_lens
+from kiln.compat.flashinfer.page import (
+    Cache,
+    Layout,
+    checked_layout,
+    get_seq_lens,
+    keys_and_values,
+)
 
 
 @dataclass(frozen=True)
@@ -49,10 +55,10 @@ def invariance(fixed_split_size: int | None, disable_split_kv: bool, page: int) 
     return {"batch_invariant": True, "split_keys": fixed_split_size * page}
 
 
-def check_lengths(seq_lens: Tensor | None, lengths: Tensor) -> None:
+def check_lengths(seq_lens: Tensor | None, lengths: Tensor, name: str = "seq_lens") -> None:
     """Some of FlashInfer's back ends read `seq_lens` and others the offsets, so they must agree."""
     if seq_lens is not None and seq_lens.flatten().tolist() != lengths.tolist():
-        raise ValueError("seq_lens: they differ from the lengths that the plan's offsets give")
+        raise ValueError(f"{name}: they differ from the lengths that the plan's offsets give")
 
 
 def check_pages(
@@ -125,7 +131,7 @@ class Wrapper:
         """`buffers` are the caller's, for graphs, by the names that the constructor gives them."""
         check_backend(backend)
         self.device = expect_tensor("float_workspace_buffer", workspace).device
-        self._kv_layout = checked_layout(kv_layout)
+        self._kv_layout, self._backend = checked_layout(kv_layout), backend
         self._buffers = buffers if use_cuda_graph else None
         self._plan: Plan | None = None
 
@@ -137,6 +143,10 @@ class Wrapper:
         self, float_workspace_buffer: Tensor, int_workspace_buffer: Tensor
     ) -> None:
         self.device = float_workspace_buffer.device
+
+    def workspace_size(self, *positional: Any, **named: Any) -> tuple[int, int]:
+        """The bytes of the two workspaces that a plan with these arguments would use."""
+        return 0, 0
 
     def end_forward(self) -> None:
         """There is nothing to end."""
@@ -160,10 +170,14 @@ class Wrapper:
         place[: len(given)].copy_(given, non_blocking=given.is_cuda)
         return place
 
-    def _queries(self, qo_indptr: Tensor, buffer: str) -> kiln.Options:
+    def _queries(
+        self, qo_indptr: Tensor, buffer: str, lengths: Tensor | None = None
+    ) -> kiln.Options:
         """A graph's later plans may have longer queries, so it has no bound on them."""
         kept = self._keep("qo_indptr", qo_indptr, buffer)
-        longest = max(qo_indptr.diff().tolist(), default=0)
+        counts = qo_indptr.diff()
+        check_lengths(lengths, counts, "seq_lens_q")
+        longest = max(counts.tolist(), default=0)
         return {"cu_seqlens_q": kept, "max_seqlen_q": None if self._buffers else longest}
 
     def _pages(self, indptr: Tensor, indices: Tensor, last: Tensor, suffix: str) -> kiln.Options:
@@ -214,6 +228,16 @@ class Wrapper:
         plan = self._planned()
         self._plan = replace(plan, variant=replace(variant, out_dtype=plan.variant.out_dtype))
 
+    def _run_on_pages(
+        self, q: Tensor, cache: Cache, scales: Cache | None, run: Run, **changes: Any
+    ) -> Result:
+        """`scales` are those of a cache of NVFP4."""
+        if scales is not None:
+            if self._backend == "trtllm-gen":
+                raise NotImplementedError("kv_cache_sf is not supported in trtllm-gen's order")
+            run = run._replace(cache_scales=keys_and_values(scales, self._kv_layout))
+        return self._run((q, *keys_and_values(cache, self._kv_layout)), run, **changes)
+
     def _run(
         self, inputs: Inputs, run: Run, more: kiln.Options | None = None, **changes: Any
     ) -> Result:
@@ -222,9 +246,10 @@ class Wrapper:
         for name, x, end, dtype in zip("qkv", inputs, plan.ends, plan.dtypes, strict=True):
             if x.dtype != dtype:
                 raise ValueError(f"{name}.dtype: the plan is for {dtype}, but got {x.dtype}")
-            if x.shape[-len(end) :] != end:
+            shape = (*end[:-1], end[-1] // 2) if dtype == torch.uint8 else end  # NVFP4 packs two.
+            if x.shape[-len(shape) :] != shape:
                 raise ValueError(
-                    f"{name}: the plan is for (..., {', '.join(map(str, end))}), "
+                    f"{name}: the plan is for (..., {', '.join(map(str, shape))}), "
                     f"but got {tuple(x.shape)}"
                 )
         variant = plan.variant

@@ -8,7 +8,7 @@ from torch import Tensor
 from kiln.compat._arguments import refuse
 from kiln.compat.flashinfer._call import Dtype, Result, Run, Scale, Variant
 from kiln.compat.flashinfer._wrapper import Plan, Wrapper, dtypes_of
-from kiln.compat.flashinfer.page import Cache, Layout, keys_and_values
+from kiln.compat.flashinfer.page import Cache, Layout
 from kiln.compat.flashinfer.prefill import BatchPrefillWithPagedKVCacheWrapper
 
 
@@ -54,13 +54,12 @@ class BatchAttention(Wrapper):
         v_scale: Scale = None,
         logits_soft_cap: float = 0.0,
         *,
-        kv_cache_sf: object = None,
+        kv_cache_sf: Cache | None = None,
     ) -> Result:
         """Always gives the lse too. A cap replaces the plan's."""
-        refuse(kv_cache_sf=kv_cache_sf)
-        inputs = q, *keys_and_values(kv_cache, self._kv_layout)
         run = Run(None, k_scale, v_scale, out, lse, return_lse=True)
-        return self._run(inputs, run, logits_soft_cap=logits_soft_cap or None)
+        cap = logits_soft_cap or None
+        return self._run_on_pages(q, kv_cache, kv_cache_sf, run, logits_soft_cap=cap)
 
 
 class BatchAttentionWithAttentionSinkWrapper(BatchPrefillWithPagedKVCacheWrapper):
@@ -92,6 +91,6 @@ class BatchAttentionWithAttentionSinkWrapper(BatchPrefillWithPagedKVCacheWrapper
         return_lse: bool = False,
         enable_pdl: bool | None = None,
     ) -> Result:
-        inputs = q, *keys_and_values(paged_kv_cache, self._kv_layout)
         run = Run(out=out, lse=lse, return_lse=return_lse, sinks=sink)
-        return self._run(inputs, run, sm_scale=sm_scale, pos_encoding_mode=self._pos_encoding_mode)
+        changes = {"sm_scale": sm_scale, "pos_encoding_mode": self._pos_encoding_mode}
+        return self._run_on_pages(q, paged_kv_cache, None, run, **changes)

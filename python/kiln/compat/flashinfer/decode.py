@@ -14,7 +14,7 @@ from kiln.compat.flashinfer._wrapper import (
     invariance,
     with_lse,
 )
-from kiln.compat.flashinfer.page import Cache, Layout, keys_and_values, tokens_first
+from kiln.compat.flashinfer.page import Cache, Layout, tokens_first
 
 
 def single_decode_with_kv_cache(
@@ -128,10 +128,10 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
         window_left: int | None = None,
         sinks: Tensor | None = None,
         q_len_per_req: int | None = None,
-        kv_cache_sf: object = None,
+        skip_softmax_threshold_scale_factor: float | None = None,
+        kv_cache_sf: Cache | None = None,
     ) -> Result:
         """q is (B * q_len_per_req, H, D)."""
-        refuse(kv_cache_sf=kv_cache_sf)
         self._planned()
         each = q_len_per_req or self._queries_each
         if len(q) != self._batch * each:
@@ -141,8 +141,7 @@ class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
             )
         q = q.unflatten(0, (self._batch, each))
         run = Run(q_scale, k_scale, v_scale, out, lse, return_lse, sinks).scaled_by(scales)
-        inputs = q, *keys_and_values(paged_kv_cache, self._kv_layout)
-        return self._run(inputs, run, window_left=window_left)
+        return self._run_on_pages(q, paged_kv_cache, kv_cache_sf, run, window_left=window_left)
 
     def forward(
         self,

@@ -51,12 +51,20 @@ def get_seq_lens(kv_indptr: Tensor, kv_last_page_len: Tensor, page_size: int) ->
 
 
 def get_batch_indices_positions(
-    append_indptr: Tensor, seq_lens: Tensor, nnz: int
+    append_indptr: Tensor,
+    seq_lens: Tensor,
+    nnz: int,
+    batch_indices: Tensor | None = None,
+    positions: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """For each new token. `seq_lens` already counts them."""
+    """For each new token. `seq_lens` already counts them. The last two say where to write."""
     tokens = Tokens(append_indptr.new_empty(nnz), append_indptr.int())
     assert tokens.batches is not None
-    return tokens.batches, tokens.following((seq_lens - append_indptr.diff()).int())
+    places = tokens.following((seq_lens - append_indptr.diff()).int())
+    return (
+        tokens.batches if batch_indices is None else batch_indices.copy_(tokens.batches),
+        places if positions is None else positions.copy_(places),
+    )
 
 
 @torch.no_grad()

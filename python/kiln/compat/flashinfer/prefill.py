@@ -28,7 +28,7 @@ from kiln.compat.flashinfer._wrapper import (
     items,
     with_lse,
 )
-from kiln.compat.flashinfer.page import Cache, Layout, get_seq_lens, keys_and_values, tokens_first
+from kiln.compat.flashinfer.page import Cache, Layout, get_seq_lens, tokens_first
 
 
 def single_prefill_with_kv_cache(
@@ -52,13 +52,12 @@ def single_prefill_with_kv_cache(
     rope_theta: float | None = None,
     backend: str = "auto",
     return_lse: bool = False,
-    kv_cache_sf: object = None,
+    kv_cache_sf: tuple[Tensor, Tensor] | None = None,
     k_scale: float | None = None,
     v_scale: float | None = None,
 ) -> Result:
     """q is (Sq, H, D), and `custom_mask` (Sq, Sk)."""
     check_backend(backend)
-    refuse(kv_cache_sf=kv_cache_sf)
     k, v = tokens_first(k, v, kv_layout)
     layout: kiln.Options = {}
     if packed_custom_mask is not None:
@@ -77,6 +76,9 @@ def single_prefill_with_kv_cache(
         optional_dtype("o_dtype", o_dtype),
     )
     run = Run(scale_q, _times(scale_k, k_scale), _times(scale_v, v_scale), return_lse=return_lse)
+    if kv_cache_sf is not None:
+        of_keys, of_values = tokens_first(*kv_cache_sf, kv_layout)
+        run = run._replace(cache_scales=(of_keys[None], of_values[None]))
     return attend((q[None], k[None], v[None]), layout, variant, run)
 
 
@@ -138,6 +140,9 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
         max_item_len_ptr: Tensor | None = None,
         *,
         seq_lens: Tensor | None = None,
+        seq_lens_q: Tensor | None = None,
+        max_token_per_sequence: int | None = None,
+        max_sequence_kv: int | None = None,
         fixed_split_size: int | None = None,
         disable_split_kv: bool = False,
     ) -> None:
@@ -151,7 +156,7 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
             rope_theta,
             optional_dtype("o_data_type", o_data_type),
         )
-        layout = self._queries(qo_indptr, "qo_indptr_buf")
+        layout = self._queries(qo_indptr, "qo_indptr_buf", seq_lens_q)
         layout["cu_seqlens_k"] = self._keep("kv_indptr", kv_indptr, "kv_indptr_buf")
         check_lengths(seq_lens, kv_indptr.diff())
         layout |= self._mask(custom_mask, packed_custom_mask, qo_indptr.diff(), kv_indptr.diff())
@@ -178,12 +183,14 @@ class BatchPrefillWithRaggedKVCacheWrapper(Wrapper):
         return_lse: bool = False,
         enable_pdl: bool | None = None,
         o_scale: float | None = None,
-        kv_cache_sf: object = None,
+        kv_cache_sf: Cache | None = None,
     ) -> Result:
         """`o_scale` multiplies the output, as `v_scale` does."""
-        refuse(kv_cache_sf=kv_cache_sf)
         run = Run(q_scale, k_scale, v_scale, out, lse, return_lse).scaled_by(scales)
         run = run._replace(v_scale=_times(run.v_scale, o_scale))
+        if kv_cache_sf is not None:
+            pair = kv_cache_sf.unbind(1) if isinstance(kv_cache_sf, Tensor) else kv_cache_sf
+            run = run._replace(cache_scales=tokens_first(pair[0], pair[1], self._kv_layout))
         # Of the wrappers, only this one widens the result of queries in fp8 unasked.
         widens = q.element_size() == 1 and out is None and not self._planned().variant.out_dtype
         inputs = q, *tokens_first(k, v, self._kv_layout)
@@ -282,7 +289,10 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
         max_item_len_ptr: Tensor | None = None,
         *,
         seq_lens: Tensor | None = None,
+        seq_lens_q: Tensor | None = None,
         block_tables: Tensor | None = None,
+        max_token_per_sequence: int | None = None,
+        max_sequence_kv: int | None = None,
         fixed_split_size: int | None = None,
         disable_split_kv: bool = False,
     ) -> None:
@@ -296,7 +306,7 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
             rope_theta,
             optional_dtype("o_data_type", o_data_type),
         )
-        layout = self._queries(qo_indptr, "qo_indptr_buf")
+        layout = self._queries(qo_indptr, "qo_indptr_buf", seq_lens_q)
         pages = paged_kv_indptr, paged_kv_indices, paged_kv_last_page_len
         layout |= self._pages(*pages, "buf")
         check_pages(seq_lens, block_tables, pages, page_size)
@@ -327,12 +337,11 @@ class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
         enable_pdl: bool | None = None,
         window_left: int | None = None,
         sinks: Tensor | None = None,
-        kv_cache_sf: object = None,
+        skip_softmax_threshold_scale_factor: float | None = None,
+        kv_cache_sf: Cache | None = None,
     ) -> Result:
-        refuse(kv_cache_sf=kv_cache_sf)
         run = Run(q_scale, k_scale, v_scale, out, lse, return_lse, sinks).scaled_by(scales)
-        inputs = q, *keys_and_values(paged_kv_cache, self._kv_layout)
-        return self._run(inputs, run, window_left=window_left)
+        return self._run_on_pages(q, paged_kv_cache, kv_cache_sf, run, window_left=window_left)
 
     def forward(
         self,
