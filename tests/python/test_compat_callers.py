@@ -1,5 +1,7 @@
 """What the programs that call the originals need of the drop-ins, beyond attention itself."""
 
+from itertools import product
+
 import pytest
 import torch
 
@@ -193,6 +195,33 @@ def test_rotary_in_place_keeps_the_rows_of_no_sequence(device):
     wanted[:6] = rotary.apply_rotary_emb_torch(x[:6], cos[:6], sin[:6])
     rotary.apply_rotary_emb(x, cos, sin, inplace=True, cu_seqlens=offsets([6], device))
     torch.testing.assert_close(x, wanted)
+
+
+@pytest.mark.parametrize(
+    ("kind", "compiled"),
+    [*product(["leaf", "computed"], [False, True]), ("view of a leaf", False), ("unbound", False)],
+)
+def test_rotary_in_place_under_autograd(kind, compiled):
+    source, (cos, sin) = torch.randn(2, 2, 5, 3, 2, 16), torch.randn(2, 5, 8)
+    turn = rotary.apply_rotary_emb_qkv_
+    if compiled:
+        turn = torch.compile(turn, fullgraph=True, backend="aot_eager")
+    leaf = (source[0] if kind in ("leaf", "computed") else source).clone().requires_grad_()
+    qkv = {
+        "leaf": lambda: leaf,
+        "view of a leaf": lambda: leaf[0],
+        "computed": leaf.clone,
+        "unbound": lambda: leaf.clone().unbind()[0],
+    }[kind]()
+    found = turn(qkv, cos, sin)
+
+    x = source[0].requires_grad_()
+    turned = [rotary.apply_rotary_emb_torch(x[:, :, part], cos, sin) for part in (0, 1)]
+    wanted = torch.stack([*turned, x[:, :, 2]], dim=2)
+    torch.testing.assert_close((found, qkv), (wanted, wanted))
+    found.backward(source[1])
+    wanted.backward(source[1])
+    torch.testing.assert_close(leaf.grad if leaf.shape == x.shape else leaf.grad[0], x.grad)
 
 
 def test_a_subclass_of_the_rotary_layer_reads_its_tables():

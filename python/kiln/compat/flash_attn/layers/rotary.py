@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kiln.compat._rotary import apply_rotary_emb
+from kiln.compat._rotary import apply_rotary_emb, in_place
 
 __all__ = [
     "RotaryEmbedding",
@@ -42,15 +42,18 @@ def apply_rotary_emb_qkv_(
 ) -> Tensor:
     """In place. qkv is (batch, tokens, 3, H, D), or with `num_heads_q` (..., H + 2 Hk, D)."""
     if qkv.ndim == 5:
-        q, k = qkv[:, :, 0], qkv[:, :, 1]
+        parts: tuple[int | slice, ...] = 0, 1
     elif num_heads_q is None or (qkv.shape[2] - num_heads_q) % 2:
         raise ValueError("num_heads_q: a qkv of four axes needs it, and as many heads of v as of k")
     else:
-        q, k = qkv[:, :, :num_heads_q], qkv[:, :, num_heads_q : (qkv.shape[2] + num_heads_q) // 2]
+        parts = slice(num_heads_q), slice(num_heads_q, (qkv.shape[2] + num_heads_q) // 2)
     of_keys = cos if cos_k is None else cos_k, sin if sin_k is None else sin_k
-    for x, angles in (q, (cos, sin)), (k, of_keys):
-        x.copy_(apply_rotary_emb(x, *angles, interleaved, seqlen_offsets=seqlen_offsets))
-    return qkv
+
+    def turn(whole: Tensor) -> None:
+        for part, angles in zip(parts, ((cos, sin), of_keys), strict=True):
+            apply_rotary_emb(whole[:, :, part], *angles, interleaved, True, seqlen_offsets)
+
+    return in_place(qkv, turn)
 
 
 def apply_rotary_emb_kv_(
@@ -61,8 +64,9 @@ def apply_rotary_emb_kv_(
     seqlen_offsets: int | Tensor = 0,
 ) -> Tensor:
     """In place. kv is (batch, tokens, 2, H, D)."""
-    apply_rotary_emb(kv[:, :, 0], cos, sin, interleaved, True, seqlen_offsets)
-    return kv
+    return in_place(
+        kv, lambda x: apply_rotary_emb(x[:, :, 0], cos, sin, interleaved, True, seqlen_offsets)
+    )
 
 
 class RotaryEmbedding(torch.nn.Module):
